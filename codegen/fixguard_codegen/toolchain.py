@@ -1,0 +1,100 @@
+"""Cross-compiles C for Cortex-M with the real compiler, and reads what the result needs."""
+
+import re
+import shutil
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fixguard import _core
+from fixguard.errors import FixguardError, require
+
+COMPILER = "arm-none-eabi-gcc"
+FIRMWARE = Path(_core.__file__).with_name("firmware")
+WARNINGS = ("-std=c99", "-Wall", "-Wextra", "-Wconversion", "-Werror")
+TARGETS = {
+    "cortex-m0plus": ("-mcpu=cortex-m0plus",),
+    "cortex-m4": ("-mcpu=cortex-m4", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"),
+    "cortex-m7": ("-mcpu=cortex-m7", "-mfloat-abi=hard", "-mfpu=fpv5-sp-d16"),
+}
+FLASH_ADDRESS = 0x0800_0000
+RAM_ADDRESS = 0x2000_0000
+# All that the core may take from outside: two routines of libc, and the compiler's integer helpers.
+ALLOWED_IMPORTS = re.compile(
+    r"memcpy|memset|__aeabi_(u?idiv(mod)?|u?ldivmod|lmul|llsl|llsr|lasr|mem(cpy|set|clr)[48]?)"
+    r"|__gnu_thumb1_case_\w+"
+)
+
+
+def have_compiler() -> bool:
+    return shutil.which(COMPILER) is not None
+
+
+def _run(target: str, arguments: Sequence[str | Path]) -> None:
+    if not have_compiler():
+        raise FixguardError(f"{COMPILER} is not installed (Debian: gcc-arm-none-eabi)")
+    command = [COMPILER, "-mthumb", *TARGETS[target], *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise FixguardError(f"{COMPILER} failed:\n{done.stderr.strip()}")
+
+
+def _compile_flags(sources: Sequence[Path], optimization: str) -> list[str | Path]:
+    folders = {FIRMWARE / "core", *(source.resolve().parent for source in sources)}
+    return [
+        *WARNINGS,
+        optimization,
+        "-ffunction-sections",
+        "-fdata-sections",
+        *(f"-I{folder}" for folder in sorted(folders)),
+        *(source.resolve() for source in sources),
+    ]
+
+
+def forbidden_imports(sources: Sequence[Path], target: str, scratch: Path) -> set[str]:
+    """The symbols beyond ALLOWED_IMPORTS that the sources need: heap, floating point, other libc."""
+    elf = require("elftools.elf.elffile", "train", "Reading compiled code")
+    merged = scratch / "merged.o"
+    # With the FPU switched off, any floating point shows as a call.
+    _run(target, [*_compile_flags(sources, "-O2"), "-mfloat-abi=soft", "-nostdlib", "-r", "-o", merged])
+    with merged.open("rb") as stream:
+        symbols = elf.ELFFile(stream).get_section_by_name(".symtab").iter_symbols()
+        needed = {symbol.name for symbol in symbols if symbol["st_shndx"] == "SHN_UNDEF"}
+    return {name for name in needed if name and not ALLOWED_IMPORTS.fullmatch(name)}
+
+
+@dataclass(frozen=True)
+class Image:
+    """Linked code with no start-up: what the named functions pull in, library routines included."""
+
+    segments: dict[int, bytes]  # By address.
+    symbols: dict[str, int]
+    flash_bytes: int
+    static_ram_bytes: int
+
+
+def link(
+    sources: Sequence[Path],
+    functions: Sequence[str],
+    target: str,
+    scratch: Path,
+    optimization: str = "-O2",
+) -> Image:
+    elf = require("elftools.elf.elffile", "train", "Reading compiled code")
+    output = scratch / "image.elf"
+    keep = [f"-Wl,--undefined={name}" for name in functions]
+    layout = f"-Wl,--gc-sections,-e,{functions[0]},-Ttext={FLASH_ADDRESS:#x},-Tdata={RAM_ADDRESS:#x}"
+    flags = _compile_flags(sources, optimization)
+    _run(target, [*flags, "-nostartfiles", "--specs=nano.specs", layout, *keep, "-o", output])
+    with output.open("rb") as stream:
+        file = elf.ELFFile(stream)
+        loaded = [s for s in file.iter_sections() if s["sh_flags"] & 2 and s["sh_size"]]
+        stored = [s for s in loaded if s["sh_type"] != "SHT_NOBITS"]
+        symbols = file.get_section_by_name(".symtab").iter_symbols()
+        return Image(
+            {section["sh_addr"]: section.data() for section in stored},
+            {symbol.name: symbol["st_value"] for symbol in symbols},
+            sum(section["sh_size"] for section in stored),
+            sum(section["sh_size"] for section in loaded if section["sh_flags"] & 1),
+        )

@@ -1,0 +1,1 @@
+"""Observations, readers, the detector, model files and scoring."""

@@ -1,0 +1,69 @@
+"""States, checks and their wording for operators."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from fixguard._core import lib
+
+
+class State(StrEnum):
+    UNKNOWN = "unknown"
+    TRUSTED = "trusted"
+    DEGRADED = "degraded"
+    SUSPECT = "suspect"
+    SPOOFED = "spoofed"
+
+
+STATES: dict[int, State] = {getattr(lib, f"FG_STATE_{state.name}"): state for state in State}
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    level: str  # The kind of evidence that it needs; empty if it only watches reception.
+    reason: str  # At most 36 characters, to fit a STATUSTEXT behind "GNSS SPOOFED: ".
+
+    @property
+    def id(self) -> int:
+        number: int = getattr(lib, f"FG_CHECK_{self.name.upper()}")
+        return number
+
+
+# In the order in which reasons are given: the most telling first.
+CHECKS = (
+    Check("position_velocity", "signal", "position contradicts velocity"),
+    Check("clock_step", "signal", "ranges or clock jumped"),
+    Check("band_split", "signal", "bands disagree on satellite range"),
+    Check("code_carrier", "signal", "code drifts away from carrier"),
+    Check("cn0_spread", "signal", "all satellites equally strong"),
+    Check("cn0_rise", "signal", "signals stronger than open sky"),
+    Check("constellation", "signal", "GPS strong, other systems drowned"),
+    Check("band_power", "signal", "extra power in the band"),
+    Check("peak_power", "correlator", "correlation peaks rose together"),
+    Check("peak_shape", "correlator", "correlation peaks distorted"),
+    Check("model", "", "classifier sees an attack"),
+    Check("time_step", "", "GNSS time jumped"),
+    Check("receiver_flag", "", "receiver reports spoofing"),
+    Check("jamming", "", "jamming"),
+    Check("no_fix", "", "no position fix"),
+    Check("weak_signals", "", "too few strong signals"),
+    Check("fade", "", "signals faded"),
+)
+STALE_REASON = "no recent data to judge"
+_BITS = [(1 << check.id, check) for check in CHECKS]
+
+
+def checks_in(mask: int) -> tuple[Check, ...]:
+    return tuple(check for bit, check in _BITS if mask & bit)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    t_s: float
+    state: State
+    causes: tuple[Check, ...] = ()
+    stale: bool = False  # Unknown because the evidence stopped, not because none has come yet.
+
+    @property
+    def reasons(self) -> list[str]:
+        return [STALE_REASON] if self.stale else [check.reason for check in self.causes]

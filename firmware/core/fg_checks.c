@@ -1,0 +1,179 @@
+#include "fg_checks.h"
+
+#include <stdbool.h>
+
+#include "fg_math.h"
+#include "fg_observation.h"
+
+// FG_ABSENT is below every limit, so "at least" is false for a missing feature.
+#define FEATURE(name) ((int32_t)features[FG_FEATURE_##name])
+#define KNOWN(name) (FEATURE(name) != FG_ABSENT)
+#define PERCENT(percent) ((percent) * 256 / 100)
+
+static fg_finding_t finding(bool available, bool doubt, bool attack) {
+    if (attack || doubt) {
+        return attack ? FG_FINDING_ATTACK : FG_FINDING_DOUBT;
+    }
+    return available ? FG_FINDING_PASS : FG_FINDING_UNAVAILABLE;
+}
+
+static bool weak(const int16_t *features) {
+    // Below about 24 dB-Hz a receiver loses the carrier and cannot read the navigation message.
+    return KNOWN(CN0_FOURTH_DB) && FEATURE(CN0_FOURTH_DB) < FG_DB(24);
+}
+
+static bool faded(const int16_t *features) {
+    // Banking costs the median satellite up to 5 dB. With correlators the noise floor is in view,
+    // so a smaller fade counts when the noise explains it.
+    const int32_t prompt_limit_db = FEATURE(FLOOR_RISE_DB) >= FG_DB(3) ? FG_DB(-3) : FG_DB(-5);
+    return (KNOWN(CN0_CHANGE_DB) && FEATURE(CN0_CHANGE_DB) <= FG_DB(-6)) ||
+           (KNOWN(PROMPT_CHANGE_DB) && FEATURE(PROMPT_CHANGE_DB) <= prompt_limit_db);
+}
+
+/// An obstruction takes signal away, but only a transmitter adds power: 3 dB doubles it.
+static fg_finding_t jamming(const int16_t *features) {
+    const bool power = FEATURE(POWER_RISE_DB) >= FG_DB(3) || FEATURE(FLOOR_RISE_DB) >= FG_DB(3) ||
+                       FEATURE(AGC_FALL_SHARE) >= PERCENT(25) ||
+                       FEATURE(NOISE_RISE_SHARE) >= PERCENT(50) ||
+                       FEATURE(RECEIVER_JAMMING) == FG_FLAG_CRITICAL;
+    const bool harm = weak(features) || faded(features) || FEATURE(HAS_FIX) == 0;
+    return finding(KNOWN(POWER_RISE_DB) || KNOWN(FLOOR_RISE_DB) || KNOWN(AGC_FALL_SHARE) ||
+                       KNOWN(RECEIVER_JAMMING),
+                   power && harm, false);
+}
+
+/// An antenna loses 6 to 10 dB from zenith to horizon, which spreads a real sky by 3 dB or more.
+static fg_finding_t cn0_spread(const int16_t *features) {
+    const int32_t peers = FEATURE(PEER_COUNT);
+    if (peers < 6) {
+        return FG_FINDING_UNAVAILABLE;
+    }
+    // The fewer the satellites, the more easily they are alike by chance. Less so when even the
+    // low ones are as strong as a zenith satellite, or another system's are all drowned.
+    int32_t limit_db = FG_DB10(8) + (peers - 6) * FG_DB10(1);
+    if (FEATURE(UNHEARD_COUNT) >= 3) {
+        limit_db = FG_DB10(15);
+    } else if (FEATURE(PEER_LEVEL_DB) >= FG_DB(47)) {
+        limit_db += FG_DB10(4);
+    }
+    if (FEATURE(PEER_TRACKED_SHARE) >= PERCENT(50)) {
+        limit_db = FG_DB10(4); // A software receiver spends its few channels on the strongest.
+    }
+    // Weak signals bunch at the tracking threshold, and high ones on the antenna's flat top.
+    const bool explained = FEATURE(PEER_LEVEL_DB) < FG_DB(35) || FEATURE(PEER_LOWEST_DEG) >= 30 ||
+                           FEATURE(PEER_FAMILIAR_SHARE) >= PERCENT(75);
+    const bool flat = FEATURE(PEER_SPREAD_DB) < fg_min(limit_db, FG_DB10(15));
+    return finding(true, false, flat && !explained);
+}
+
+/// Leaving an obstruction restores the best satellites to the open-sky level, and no further.
+static fg_finding_t cn0_rise(const int16_t *features) {
+    if (!KNOWN(CN0_TOP_RISE_DB)) {
+        return FG_FINDING_UNAVAILABLE;
+    }
+    // Among trees and buildings the level seen so far is below the true open sky's.
+    const int32_t rise_db = FEATURE(CN0_TOP_RISE_DB) - 2 * FEATURE(CN0_TOP_JITTER_DB);
+    // A signal of -154 dBW, through a 4 dBi antenna into a quiet amplifier, makes 54 dB-Hz.
+    const bool too_strong = FEATURE(CN0_TOP_DB) >= (rise_db >= FG_DB(7) ? FG_DB(52) : FG_DB(54));
+    // Newly acquired satellites can lift the top too, but not the others' median.
+    const bool together =
+        KNOWN(CN0_CHANGE_DB) ? FEATURE(CN0_CHANGE_DB) >= FG_DB10(15) : rise_db >= FG_DB(6);
+    return finding(true, together && rise_db >= FG_DB(6),
+                   together && too_strong && rise_db >= FG_DB(2));
+}
+
+/// An obstruction dims every system, and a jammer on L1 dims GPS first. A spoofer that cannot
+/// forge the other systems drowns them, and GPS stays or grows.
+static fg_finding_t constellation(const int16_t *features) {
+    const bool drowned = FEATURE(SYSTEM_LOSS_DB) >= FG_DB(15);
+    return finding(KNOWN(SYSTEM_LOSS_DB) && KNOWN(GPS_RISE_DB),
+                   drowned && FEATURE(GPS_RISE_DB) >= FG_DB(-1),
+                   drowned && FEATURE(GPS_RISE_DB) >= FG_DB(3));
+}
+
+/// Real signals lie under the noise and add no power. Power that is noise costs C/N0; power that
+/// adds C/N0 carries the satellites' codes.
+static fg_finding_t band_power(const int16_t *features) {
+    const int32_t change_db = FEATURE(CN0_CHANGE_DB);
+    const int32_t top_db = FEATURE(CN0_TOP_RISE_DB);
+    // Measured power is steady to 0.3 dB. AGC counts are coarse, and follow out-of-band signals.
+    const bool measured =
+        FEATURE(POWER_RISE_DB) >= FG_DB(1) && (change_db >= FG_DB(1) || top_db >= FG_DB10(15));
+    const bool by_agc =
+        FEATURE(AGC_FALL_SHARE) >= PERCENT(15) && change_db >= FG_DB(3) && top_db >= FG_DB(3);
+    const bool unexplained = change_db >= FG_DB(-1) && (FEATURE(POWER_RISE_DB) >= FG_DB(3) ||
+                                                        FEATURE(AGC_FALL_SHARE) >= PERCENT(40));
+    return finding(KNOWN(CN0_CHANGE_DB) && (KNOWN(POWER_RISE_DB) || KNOWN(AGC_FALL_SHARE)),
+                   unexplained, measured || by_agc);
+}
+
+/// Code and carrier travel the same path. The ionosphere parts them by centimetres a second, and
+/// multipath by metres, but differently for each satellite. The limit is 0.35 m/s for eight seconds.
+static fg_finding_t code_carrier(const int16_t *features) {
+    const int32_t common_cm = FEATURE(CODE_CARRIER_COMMON_CM);
+    const bool common = common_cm >= 280 && common_cm >= 5 * FEATURE(CODE_CARRIER_ERROR_CM);
+    // A push of position moves each satellite its own way, as reflections from all sides would.
+    const bool scattered = FEATURE(CODE_CARRIER_SCATTER_CM) >= 1500 && !faded(features);
+    return finding(KNOWN(CODE_CARRIER_COMMON_CM), scattered, common);
+}
+
+/// No oscillator jumps by half a microsecond, and no vehicle moves four ranges at a stroke.
+static fg_finding_t clock_step(const int16_t *features) {
+    return finding(KNOWN(RANGE_STEP_COUNT) || KNOWN(CLOCK_STEP_M), false,
+                   FEATURE(RANGE_STEP_COUNT) >= 4 || FEATURE(CLOCK_STEP_M) >= 150);
+}
+
+/// A poor fix jumps by hundreds of metres by itself. One that has been steady, and still has strong
+/// signals to spare, moves by a few metres when a satellite comes or goes.
+static fg_finding_t position_velocity(const int16_t *features) {
+    const int32_t jump_m = FEATURE(POSITION_JUMP_M);
+    const bool steady = FEATURE(FIX_STEADY_S) >= 10 && !faded(features);
+    return finding(KNOWN(POSITION_JUMP_M), jump_m >= 1000 || FEATURE(POSITION_DRIFT_M) >= 50,
+                   (steady && jump_m >= 50) || FEATURE(POSITION_LEAP_M) >= 200);
+}
+
+/// Turning the antenna lifts low satellites, but none above the best that the sky has given. A
+/// reflection lifts one or two. A second signal of equal power lifts more than half, by up to 6 dB.
+static fg_finding_t peak_power(const int16_t *features) {
+    return finding(KNOWN(PROMPT_TOP_RISE_DB), false,
+                   FEATURE(RISEN_SHARE) >= PERCENT(50) && FEATURE(PROMPT_TOP_RISE_DB) >= FG_DB(3));
+}
+
+/// Each reflection has its own geometry, so few channels are bent at once.
+static fg_finding_t peak_shape(const int16_t *features) {
+    return finding(KNOWN(MISSHAPEN_SHARE), false, FEATURE(MISSHAPEN_SHARE) >= PERCENT(60));
+}
+
+void fg_check(const fg_features_t *window, fg_evidence_t *out) {
+    const int16_t *features = window->values;
+    fg_finding_t findings[FG_CHECK_COUNT] = {FG_FINDING_UNAVAILABLE};
+    findings[FG_CHECK_NO_FIX] = finding(KNOWN(HAS_FIX), FEATURE(HAS_FIX) == 0, false);
+    findings[FG_CHECK_WEAK_SIGNALS] = finding(KNOWN(CN0_FOURTH_DB), weak(features), false);
+    findings[FG_CHECK_FADE] =
+        finding(KNOWN(CN0_CHANGE_DB) || KNOWN(PROMPT_CHANGE_DB), faded(features), false);
+    findings[FG_CHECK_JAMMING] = jamming(features);
+    findings[FG_CHECK_RECEIVER_FLAG] =
+        finding(KNOWN(RECEIVER_SPOOFING), FEATURE(RECEIVER_SPOOFING) >= FG_FLAG_WARNING, false);
+    findings[FG_CHECK_TIME_STEP] = finding(KNOWN(HAS_FIX), KNOWN(TIME_STEP_S), false);
+    findings[FG_CHECK_CN0_SPREAD] = cn0_spread(features);
+    findings[FG_CHECK_CN0_RISE] = cn0_rise(features);
+    findings[FG_CHECK_CONSTELLATION] = constellation(features);
+    findings[FG_CHECK_BAND_POWER] = band_power(features);
+    findings[FG_CHECK_CODE_CARRIER] = code_carrier(features);
+    // One satellite may be heard through a reflection on one band; two at once are not.
+    findings[FG_CHECK_BAND_SPLIT] =
+        finding(KNOWN(BAND_SPLIT_COUNT), false, FEATURE(BAND_SPLIT_COUNT) >= 2);
+    findings[FG_CHECK_CLOCK_STEP] = clock_step(features);
+    findings[FG_CHECK_POSITION_VELOCITY] = position_velocity(features);
+    findings[FG_CHECK_PEAK_POWER] = peak_power(features);
+    findings[FG_CHECK_PEAK_SHAPE] = peak_shape(features);
+
+    out->t_us = window->t_us;
+    for (int32_t check = 0; check < FG_CHECK_COUNT; check++) {
+        out->findings[check] = (uint8_t)findings[check];
+    }
+}
+
+void fg_evidence_add_score(fg_evidence_t *self, int32_t score) {
+    self->findings[FG_CHECK_MODEL] = (uint8_t)finding(true, false, score > 0);
+}

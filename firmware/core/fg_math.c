@@ -1,0 +1,82 @@
+#include "fg_math.h"
+
+int32_t fg_fold(int32_t value, int32_t period) {
+    const int32_t rest = value % period;
+    if (rest > period / 2) {
+        return rest - period;
+    }
+    return rest < -(period / 2) ? rest + period : rest;
+}
+
+int32_t fg_db_q8(uint32_t amplitude) {
+    uint32_t mantissa = amplitude | (amplitude == 0U ? 1U : 0U);
+    uint32_t exponent = 31U;
+    for (uint32_t shift = 16U; shift > 0U; shift /= 2U) {
+        if ((mantissa >> (32U - shift)) == 0U) {
+            mantissa <<= shift;
+            exponent -= shift;
+        }
+    }
+    // log2(1 + f) is f + 0.346 f (1 - f), within 0.008.
+    const uint32_t fraction_q12 = (mantissa >> 19U) & 0xFFFU;
+    const uint32_t bow_q12 = (((fraction_q12 * (4096U - fraction_q12)) >> 12U) * 1417U) >> 12U;
+    const uint32_t log2_q12 = (exponent << 12U) + fraction_q12 + bow_q12;
+    return (int32_t)((log2_q12 * 24660U) >> 16U); // 6.0206 dB per doubling.
+}
+
+uint32_t fg_sqrt(uint32_t value) {
+    uint32_t root = 0U;
+    uint32_t bit = UINT32_C(1) << 30U;
+    while (bit > value) {
+        bit >>= 2U;
+    }
+    for (; bit != 0U; bit >>= 2U) {
+        if (value >= root + bit) {
+            value -= root + bit;
+            root += bit * 2U;
+        }
+        root >>= 1U;
+    }
+    return root;
+}
+
+int32_t fg_select(const int16_t *values, int32_t count, int32_t rank) {
+    // A radix selection, four bits a pass: quickselect's worst case would break the time budget.
+    uint32_t prefix = 0U;
+    for (uint32_t shift = 16U; shift > 0U;) {
+        uint8_t bins[16] = {0};
+        shift -= 4U;
+        prefix <<= 4U;
+        for (int32_t i = 0; i < count; i++) {
+            const uint32_t bin = ((uint32_t)(values[i] + 32768) >> shift) - prefix;
+            if (bin < 16U) {
+                bins[bin]++;
+            }
+        }
+        for (const uint8_t *bin = bins; rank >= *bin; bin++) {
+            rank -= *bin;
+            prefix++;
+        }
+    }
+    return (int32_t)prefix - 32768;
+}
+
+int32_t fg_middle(const int16_t *values, int32_t count) {
+    const int32_t lower = fg_median(values, count);
+    int32_t upper = INT16_MAX;
+    int32_t above = 0;
+    for (int32_t i = 0; i < count; i++) {
+        if (values[i] > lower) {
+            upper = fg_min(upper, values[i]);
+            above++;
+        }
+    }
+    return above * 2 == count ? (lower + upper) / 2 : lower;
+}
+
+int32_t fg_scatter(int16_t *values, int32_t count, int32_t centre) {
+    for (int32_t i = 0; i < count; i++) {
+        values[i] = fg_narrow(fg_abs(values[i] - centre));
+    }
+    return fg_median(values, count);
+}

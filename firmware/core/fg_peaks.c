@@ -1,0 +1,286 @@
+// The correlation peak: its height over the noise, its steadiness and its shape. Counterfeit and
+// authentic signals add as phasors, so a takeover lifts some channels, sinks others and makes them
+// beat; drawing the code away then widens the peak.
+#include "fg_parts.h"
+
+#define SETTLING_WINDOWS 2U // The loops are still pulling in.
+#define MATURE_WINDOWS 6U
+#define STALE_WINDOWS 30U
+// Fewer samples than this tell nothing of the noise; the receiver's own C/N0 stands in.
+#define NOISE_SAMPLES 4U
+#define LEVEL_STEP_DB FG_DB10(1)
+#define SHAPE_STEP_Q12 8
+// Ground reflections and antenna ripple move a steady channel by up to this, noise apart.
+#define LEVEL_TOLERANCE_DB FG_DB(2)
+#define SHAPE_TOLERANCE_Q12 82 // 0.02: a reflection 20 dB down.
+#define BEATING_DB FG_DB(4)
+// In a deeper fade the magnitudes of noise alone bend the ratios.
+#define SHAPE_FADE_DB FG_DB(-5)
+// |P| further than this from the window's first is held there: four times it, as q8.
+#define MAX_SWING_Q8 1024
+
+FG_STATIC_ASSERT(noise_sum_fits, (2U * FG_MAX_MAGNITUDE) <= UINT32_MAX / FG_MAX_SAMPLES);
+
+static uint32_t saturate(uint32_t magnitude) {
+    return magnitude < FG_MAX_MAGNITUDE ? magnitude : FG_MAX_MAGNITUDE;
+}
+
+static void empty(fg_track_peak_t *peak) {
+    peak->prompt_sum = 0U;
+    peak->early_sum = 0U;
+    peak->late_sum = 0U;
+    peak->noise_sum = 0U;
+    peak->swing_sum = 0U;
+    peak->count = 0U;
+}
+
+static int32_t swing_q8(const fg_track_peak_t *peak, uint32_t prompt) {
+    return fg_min((int32_t)((prompt * 256U / peak->first_prompt) & 0x7FFFFFFFU) - 256, MAX_SWING_Q8);
+}
+
+void fg_peaks_observe(fg_track_t *track, const fg_signal_t *signal) {
+    fg_track_peak_t *peak = &track->peak;
+    const uint32_t early = saturate(signal->early);
+    const uint32_t late = saturate(signal->late);
+    const uint32_t prompt = signal->prompt == 0U ? 1U : saturate(signal->prompt);
+    const int32_t difference = (int32_t)early - (int32_t)late;
+    const uint8_t integration_ms = signal->integration_ms == 0U ? 1U : signal->integration_ms;
+    if (integration_ms != peak->integration_ms) {
+        // Receivers change the noise and often the correlator spacing along with it.
+        empty(peak);
+        peak->age = 0U;
+        peak->integration_ms = integration_ms;
+        peak->last_difference = difference;
+    }
+    if (peak->count == FG_MAX_SAMPLES) {
+        return;
+    }
+    if (peak->count++ == 0U) {
+        peak->first_prompt = prompt;
+    }
+    const int32_t swing = swing_q8(peak, prompt);
+    peak->prompt_sum += prompt;
+    peak->early_sum += early;
+    peak->late_sum += late;
+    peak->swing_sum += (uint32_t)(swing * swing);
+    // The code loop keeps |E| - |L| near zero, and a change of amplitude cancels in it.
+    peak->noise_sum += (uint32_t)fg_abs(difference - peak->last_difference);
+    peak->last_difference = difference;
+}
+
+/// A sum as a share of the prompt's sum, up to eight times it.
+static int32_t share_q12(const fg_track_peak_t *peak, uint32_t sum) {
+    const uint32_t share = peak->prompt_sum >= (1U << 22U) || sum >= (1U << 20U)
+                               ? sum / ((peak->prompt_sum >> 12U) + 1U)
+                               : (sum << 12U) / peak->prompt_sum;
+    return share < INT16_MAX ? (int32_t)share : INT16_MAX;
+}
+
+/// Noise density in the unit of |P|, so that |P| over it is C/N0. The mean step of |E| - |L| is
+/// 2.26 sigma sqrt(1 - ratio), and C/N0 is |P|^2 / (2 sigma^2 T).
+static int32_t density_db_q8(const fg_track_peak_t *peak) {
+    const int32_t ratio_q12 = peak->age > SETTLING_WINDOWS ? peak->ratio_q12 : 2048;
+    const uint32_t apart_q12 = (uint32_t)(4096 - fg_max(1638, fg_min(ratio_q12, 3891)));
+    return fg_db_q8(peak->noise_sum / peak->count) +
+           fg_db_q8((uint32_t)peak->integration_ms * 1048576U / apart_q12) / 2 - FG_DB10(581);
+}
+
+/// One channel's window.
+typedef struct {
+    int32_t early_q12;
+    int32_t late_q12;
+    int32_t noise_q12;
+    int32_t level_db_q8;
+    int32_t spread_db_q8; ///< FG_ABSENT with too few samples.
+} reading_t;
+
+static bool read_channel(const fg_track_t *track, int32_t floor_db_q8, reading_t *out) {
+    const fg_track_peak_t *peak = &track->peak;
+    const uint32_t prompt = peak->prompt_sum / peak->count;
+    out->early_q12 = share_q12(peak, peak->early_sum);
+    out->late_q12 = share_q12(peak, peak->late_sum);
+    out->noise_q12 = share_q12(peak, peak->noise_sum);
+    if (floor_db_q8 == FG_ABSENT) {
+        out->level_db_q8 = track->cn0.dbhz_q8;
+        out->spread_db_q8 = FG_ABSENT;
+        return track->cn0.silent == 0U;
+    }
+    const int32_t mean_swing_q8 = swing_q8(peak, prompt);
+    const int32_t variance_q16 =
+        (int32_t)(peak->swing_sum / peak->count) - mean_swing_q8 * mean_swing_q8;
+    out->level_db_q8 = fg_narrow(fg_db_q8(prompt) - floor_db_q8);
+    out->spread_db_q8 = fg_narrow(fg_db_q8((uint32_t)fg_max(variance_q16, 1)) / 2 +
+                                  fg_db_q8(peak->first_prompt) - floor_db_q8 - FG_DB(48));
+    return peak->count >= NOISE_SAMPLES;
+}
+
+/// The floor that all channels share: the higher of this second's and the smoothed one, so that
+/// an estimate that is low by chance never lifts every channel together. `doubt` is their distance.
+static int32_t noise_floor_db_q8(fg_monitor_t *self, bool learn, int16_t *scratch,
+                                 int32_t *doubt_db_q8, int16_t *features) {
+    fg_peaks_t *peaks = &self->peaks;
+    int32_t count = 0;
+    for (const fg_track_t *track = self->tracks; track < self->tracks + self->track_count; track++) {
+        if (track->peak.count >= NOISE_SAMPLES) {
+            scratch[count++] = fg_narrow(density_db_q8(&track->peak));
+        }
+    }
+    if (count < FG_MIN_SATELLITES) {
+        return FG_ABSENT;
+    }
+    const int32_t now_db_q8 = fg_middle(scratch, count);
+    const int32_t lag = peaks->floor_age < MATURE_WINDOWS ? 1 : 3;
+    peaks->floor_db_q8 = fg_narrow(peaks->floor_db_q8 + (now_db_q8 - peaks->floor_db_q8) / lag);
+    *doubt_db_q8 = fg_abs(now_db_q8 - peaks->floor_db_q8);
+    if (peaks->floor_age >= MATURE_WINDOWS) {
+        features[FG_FEATURE_FLOOR_RISE_DB] = fg_narrow(now_db_q8 - peaks->floor_base_db_q8);
+    }
+    if (learn) {
+        peaks->floor_base_db_q8 =
+            fg_narrow(fg_learn(peaks->floor_base_db_q8, now_db_q8, peaks->floor_age, FG_DB(1)));
+        peaks->floor_age = fg_older(peaks->floor_age);
+    }
+    return fg_max(now_db_q8, peaks->floor_db_q8);
+}
+
+static void learn_channel(fg_track_peak_t *peak, const reading_t *now) {
+    const int32_t age = fg_max(peak->age - (int32_t)SETTLING_WINDOWS, 0);
+    peak->level_db_q8 = (int16_t)fg_learn(peak->level_db_q8, now->level_db_q8, age, LEVEL_STEP_DB);
+    peak->ratio_q12 = (int16_t)fg_learn(peak->ratio_q12, (now->early_q12 + now->late_q12) / 2, age,
+                                        SHAPE_STEP_Q12);
+    peak->delta_q12 = (int16_t)fg_learn(peak->delta_q12, (now->early_q12 - now->late_q12) / 2, age,
+                                        SHAPE_STEP_Q12);
+    peak->noise_q12 = (int16_t)fg_learn(peak->noise_q12, now->noise_q12, age, 4 * SHAPE_STEP_Q12);
+    if (now->spread_db_q8 != FG_ABSENT) {
+        peak->spread_db_q8 =
+            (int16_t)fg_learn(peak->spread_db_q8, now->spread_db_q8, age, LEVEL_STEP_DB);
+    }
+    peak->age = fg_older(peak->age);
+}
+
+/// The channels that have a past, compared with it.
+typedef struct {
+    int16_t change_db_q8[FG_MAX_SIGNALS];
+    fg_top_t top;
+    int32_t count;
+    int32_t early_q12; ///< This and the next five are sums.
+    int32_t late_q12;
+    int32_t level_db_q8;
+    int32_t spread_db_q8;
+    int32_t ratio_q8;
+    int32_t delta_q8;
+    int32_t risen;
+    int32_t faded;
+    int32_t misshapen;
+    int32_t beating;
+    int32_t disturbed;
+} survey_t;
+
+static void compare_channel(const fg_track_peak_t *peak, const reading_t *now, int32_t doubt_db_q8,
+                            survey_t *survey) {
+    // Tolerances grow by three and a half standard errors of this window's mean.
+    const int32_t root_count_q2 = (int32_t)fg_sqrt((uint32_t)peak->count * 16U);
+    const int32_t error_q12 = fg_max(now->noise_q12, peak->noise_q12) * 4 / root_count_q2;
+    const int32_t level_tolerance_db_q8 = LEVEL_TOLERANCE_DB + error_q12 / 2;
+    const int32_t shape_tolerance_q12 = SHAPE_TOLERANCE_Q12 + error_q12 * 5 / 4;
+
+    const int32_t change_db_q8 = now->level_db_q8 - peak->level_db_q8;
+    const bool risen = change_db_q8 > level_tolerance_db_q8;
+    const bool faded = change_db_q8 + doubt_db_q8 < -level_tolerance_db_q8;
+    int32_t ratio_q8 = 0;
+    int32_t delta_q8 = 0;
+    if (change_db_q8 > SHAPE_FADE_DB) {
+        ratio_q8 = fg_abs((now->early_q12 + now->late_q12) / 2 - peak->ratio_q12) * 256 /
+                   shape_tolerance_q12;
+        delta_q8 = fg_abs((now->early_q12 - now->late_q12) / 2 - peak->delta_q12) * 256 /
+                   shape_tolerance_q12;
+    }
+    const bool misshapen = ratio_q8 > 256 || delta_q8 > 256;
+    const int32_t spread_db_q8 =
+        now->spread_db_q8 == FG_ABSENT ? 0 : now->spread_db_q8 - peak->spread_db_q8;
+    const bool beating = spread_db_q8 > BEATING_DB + FG_DB(32) / root_count_q2;
+
+    survey->change_db_q8[survey->count++] = fg_narrow(change_db_q8);
+    // Each channel's part in a mean is capped, so that one reflection cannot speak for the sky.
+    survey->early_q12 += fg_min(now->early_q12, 4096);
+    survey->late_q12 += fg_min(now->late_q12, 4096);
+    survey->level_db_q8 += now->level_db_q8;
+    survey->spread_db_q8 += fg_limit(spread_db_q8, 2 * BEATING_DB);
+    survey->ratio_q8 += fg_min(ratio_q8, 384);
+    survey->delta_q8 += fg_min(delta_q8, 384);
+    survey->risen += risen;
+    survey->faded += faded;
+    survey->misshapen += misshapen;
+    survey->beating += beating;
+    survey->disturbed += risen || faded || misshapen || beating;
+    // Less the error, because the highest of several noisy levels is high by chance.
+    fg_top_offer(&survey->top, now->level_db_q8 - error_q12 / 4);
+}
+
+static void summarise(survey_t *survey, bool has_spread, int32_t doubt_db_q8, int16_t *features) {
+    const int32_t count = survey->count;
+    const int32_t change_db_q8 = fg_middle(survey->change_db_q8, count);
+    features[FG_FEATURE_EARLY_SHARE] = (int16_t)(survey->early_q12 / count / 16);
+    features[FG_FEATURE_LATE_SHARE] = (int16_t)(survey->late_q12 / count / 16);
+    features[FG_FEATURE_PROMPT_LEVEL_DB] = (int16_t)(survey->level_db_q8 / count);
+    features[FG_FEATURE_PROMPT_CHANGE_DB] =
+        fg_narrow(change_db_q8 > 0 ? change_db_q8 : fg_min(change_db_q8 + doubt_db_q8, 0));
+    features[FG_FEATURE_PROMPT_SCATTER_DB] =
+        (int16_t)fg_scatter(survey->change_db_q8, count, change_db_q8);
+    features[FG_FEATURE_RATIO_CHANGE_SHARE] = (int16_t)(survey->ratio_q8 / count);
+    features[FG_FEATURE_DELTA_CHANGE_SHARE] = (int16_t)(survey->delta_q8 / count);
+    features[FG_FEATURE_RISEN_SHARE] = (int16_t)(survey->risen * 256 / count);
+    features[FG_FEATURE_FADED_SHARE] = (int16_t)(survey->faded * 256 / count);
+    features[FG_FEATURE_MISSHAPEN_SHARE] = (int16_t)(survey->misshapen * 256 / count);
+    features[FG_FEATURE_DISTURBED_SHARE] = (int16_t)(survey->disturbed * 256 / count);
+    if (has_spread) {
+        features[FG_FEATURE_SPREAD_RISE_DB] = (int16_t)(survey->spread_db_q8 / count);
+        features[FG_FEATURE_BEATING_SHARE] = (int16_t)(survey->beating * 256 / count);
+    }
+}
+
+void fg_peaks_close(fg_monitor_t *self, bool learn, int16_t *features) {
+    survey_t survey = {0};
+    int32_t doubt_db_q8 = 0;
+    const int32_t floor_db_q8 =
+        noise_floor_db_q8(self, learn, survey.change_db_q8, &doubt_db_q8, features);
+
+    for (fg_track_t *track = self->tracks; track < self->tracks + self->track_count; track++) {
+        fg_track_peak_t *peak = &track->peak;
+        reading_t now;
+        if (peak->count == 0U) {
+            peak->age = learn && track->idle >= STALE_WINDOWS ? 0U : peak->age;
+            continue;
+        }
+        if (read_channel(track, floor_db_q8, &now)) {
+            if (peak->age >= MATURE_WINDOWS) {
+                compare_channel(peak, &now, doubt_db_q8, &survey);
+            }
+            if (learn) {
+                learn_channel(peak, &now);
+            }
+        }
+        empty(peak);
+    }
+
+    if (survey.count >= FG_MIN_SATELLITES) {
+        fg_ceiling_t *ceiling = &self->peaks.ceiling;
+        const int32_t level_db_q8 = fg_top_level(&survey.top);
+        summarise(&survey, floor_db_q8 != FG_ABSENT, doubt_db_q8, features);
+        if (ceiling->smooth_db_q8 != 0) {
+            features[FG_FEATURE_PROMPT_TOP_RISE_DB] =
+                fg_narrow(level_db_q8 - fg_max(ceiling->db_q8, FG_OPEN_SKY_DB));
+        }
+        if (learn) {
+            fg_ceiling_learn(ceiling, level_db_q8);
+        }
+    }
+}
+
+void fg_peaks_renew(fg_monitor_t *self) {
+    for (fg_track_t *track = self->tracks; track < self->tracks + self->track_count; track++) {
+        track->peak.age = 0U;
+    }
+    self->peaks.floor_age = 0U;
+    fg_ceiling_renew(&self->peaks.ceiling);
+}

@@ -1,0 +1,1 @@
+"""Scenarios and the simulator. Its signals go to files and pipes only."""

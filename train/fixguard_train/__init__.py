@@ -1,0 +1,1 @@
+"""Labelled recordings to a quantised model, validated on recordings that it has not seen."""
