@@ -1,0 +1,1 @@
+"""The `fixguard` command: a thin layer over the other packages."""

@@ -31,9 +31,14 @@ def _decision_line(estimator: Any) -> tuple[NDArray[np.float64], float]:
     from sklearn.pipeline import Pipeline
     from sklearn.preprocessing import StandardScaler
 
-    steps = [step for _, step in estimator.steps] if isinstance(estimator, Pipeline) else [estimator]
+    steps = (
+        [step for _, step in estimator.steps] if isinstance(estimator, Pipeline) else [estimator]
+    )
     *scalers, last = steps
-    for step, kind in [*((scaler, StandardScaler) for scaler in scalers), (last, LogisticRegression)]:
+    for step, kind in [
+        *((scaler, StandardScaler) for scaler in scalers),
+        (last, LogisticRegression),
+    ]:
         if not isinstance(step, kind):
             raise FixguardError(
                 f"{type(step).__name__} is not supported: convert takes a LogisticRegression,"
@@ -58,7 +63,9 @@ def convert(estimator: Any, rows: ArrayLike, *, features: Sequence[str] | None =
     weights, bias = _decision_line(estimator)
     values = np.asarray(rows, np.float64)
     if values.ndim != 2 or len(values) == 0 or values.shape[1] != len(weights):
-        raise FixguardError(f"expected calibration rows of {len(weights)} values, not {values.shape}")
+        raise FixguardError(
+            f"expected calibration rows of {len(weights)} values, not {values.shape}"
+        )
     if not np.isfinite(values).all():
         raise FixguardError("the calibration rows hold NaN or infinity")
     inputs = tuple(
@@ -75,7 +82,9 @@ def convert(estimator: Any, rows: ArrayLike, *, features: Sequence[str] | None =
     scale = min(scale, INT16_MAX / (np.abs(per_step).max() or 1e-300))
     linear = Linear(tuple(round(w) for w in per_step * scale), round(at_centre * scale))
 
-    agreement = float(np.mean(Model(inputs, linear).predict(values) == (values @ weights + bias > 0)))
+    agreement = float(
+        np.mean(Model(inputs, linear).predict(values) == (values @ weights + bias > 0))
+    )
     if agreement < MIN_AGREEMENT:
         raise FixguardError(
             f"the integer model agrees with the estimator on only {agreement:.2%} of the rows;"

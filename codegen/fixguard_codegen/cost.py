@@ -45,4 +45,6 @@ def measure(model: Model, target: str) -> Cost:
             raise FixguardError(f"the C compiled for {target} disagrees with the model")
         instructions = max(instructions, gather.instructions + predict.instructions)
         stack_bytes = max(stack_bytes, gather.stack_bytes, predict.stack_bytes)
-    return Cost(image.flash_bytes, image.static_ram_bytes + stack_bytes + 2 * len(ids), instructions)
+    return Cost(
+        image.flash_bytes, image.static_ram_bytes + stack_bytes + 2 * len(ids), instructions
+    )

@@ -8,7 +8,7 @@ from fixguard_codegen.toolchain import FLASH_ADDRESS, RAM_ADDRESS, Image
 
 MEMORY_BYTES = 1 << 20
 STACK_BYTES = 1 << 14
-STACK_TOP = RAM_ADDRESS + MEMORY_BYTES
+STACK_TOP = RAM_ADDRESS + MEMORY_BYTES - 64
 RETURN_ADDRESS = FLASH_ADDRESS + MEMORY_BYTES - 16
 PAINT = b"\xa5"
 
@@ -30,7 +30,7 @@ class Emulator:
         self._cpu.mem_map(RAM_ADDRESS, MEMORY_BYTES)
         for address, content in image.segments.items():
             self._cpu.mem_write(address, content)
-        # Whole blocks, because the hook for single instructions skips the failed ones of an IT block.
+        # Whole blocks, because the per-instruction hook skips the failed ones of an IT block.
         self._cpu.hook_add(unicorn.UC_HOOK_BLOCK, self._count)
         self._symbols = image.symbols
         self._blocks: dict[tuple[int, int], int] = {}
@@ -60,7 +60,7 @@ class Emulator:
         return bytes(self._cpu.mem_read(address, size))
 
     def call(self, function: str, *arguments: int) -> Call:
-        """At most four arguments, each of one word."""
+        """At most four arguments, each of one word. Any that a function takes beyond are zero."""
         arm, cpu = self._arm, self._cpu
         for index, argument in enumerate(arguments):
             cpu.reg_write(arm.UC_ARM_REG_R0 + index, argument & 0xFFFF_FFFF)

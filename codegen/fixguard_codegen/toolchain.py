@@ -23,7 +23,7 @@ RAM_ADDRESS = 0x2000_0000
 # All that the core may take from outside: two routines of libc, and the compiler's integer helpers.
 ALLOWED_IMPORTS = re.compile(
     r"memcpy|memset|__aeabi_(u?idiv(mod)?|u?ldivmod|lmul|llsl|llsr|lasr|mem(cpy|set|clr)[48]?)"
-    r"|__gnu_thumb1_case_\w+"
+    r"|__clzsi2|__gnu_thumb1_case_\w+"
 )
 
 
@@ -53,11 +53,14 @@ def _compile_flags(sources: Sequence[Path], optimization: str) -> list[str | Pat
 
 
 def forbidden_imports(sources: Sequence[Path], target: str, scratch: Path) -> set[str]:
-    """The symbols beyond ALLOWED_IMPORTS that the sources need: heap, floating point, other libc."""
+    """What the sources need beyond ALLOWED_IMPORTS: heap, floating point, other libc."""
     elf = require("elftools.elf.elffile", "train", "Reading compiled code")
     merged = scratch / "merged.o"
     # With the FPU switched off, any floating point shows as a call.
-    _run(target, [*_compile_flags(sources, "-O2"), "-mfloat-abi=soft", "-nostdlib", "-r", "-o", merged])
+    _run(
+        target,
+        [*_compile_flags(sources, "-O2"), "-mfloat-abi=soft", "-nostdlib", "-r", "-o", merged],
+    )
     with merged.open("rb") as stream:
         symbols = elf.ELFFile(stream).get_section_by_name(".symtab").iter_symbols()
         needed = {symbol.name for symbol in symbols if symbol["st_shndx"] == "SHN_UNDEF"}
@@ -84,7 +87,9 @@ def link(
     elf = require("elftools.elf.elffile", "train", "Reading compiled code")
     output = scratch / "image.elf"
     keep = [f"-Wl,--undefined={name}" for name in functions]
-    layout = f"-Wl,--gc-sections,-e,{functions[0]},-Ttext={FLASH_ADDRESS:#x},-Tdata={RAM_ADDRESS:#x}"
+    layout = (
+        f"-Wl,--gc-sections,-e,{functions[0]},-Ttext={FLASH_ADDRESS:#x},-Tdata={RAM_ADDRESS:#x}"
+    )
     flags = _compile_flags(sources, optimization)
     _run(target, [*flags, "-nostartfiles", "--specs=nano.specs", layout, *keep, "-o", output])
     with output.open("rb") as stream:

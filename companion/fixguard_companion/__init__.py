@@ -1,0 +1,1 @@
+"""The daemon on the companion computer: links in, flags out."""

@@ -12,6 +12,9 @@ from fixguard.verdict import STATES, Check, State, Verdict, checks_in
 
 FeatureSink = Callable[[float, NDArray[np.int16]], None]
 
+# More than an epoch and its delivery: a source that is further behind has been paused.
+MAX_LAG_US = 1_500_000
+
 
 class Detector:
     """Judges one receiver. Methods that take observations or time return the changes of verdict.
@@ -32,8 +35,14 @@ class Detector:
         self._core_verdict = self._judge.verdict
         self._told = (lib.FG_STATE_UNKNOWN, 0)
         self._ever_active = 0
+        self._receiver_offset_us = 0
         self.verdict = Verdict(0.0, State.UNKNOWN)
         self.window_count = 0
+
+    @property
+    def now_us(self) -> int:
+        """The time of the latest observation."""
+        return int(self._monitor.now_us) + self._receiver_offset_us
 
     @property
     def active_checks(self) -> tuple[Check, ...]:
@@ -89,9 +98,13 @@ class Detector:
         lib.fg_check(features, evidence)
         if self._score and (score := self._score(features.values)) is not None:
             lib.fg_evidence_add_score(evidence, score)
+        # While a live source is paused, waiting carries the verdict's time on without it.
+        lag_us = self._core_verdict.t_us - features.t_us - self._receiver_offset_us
+        self._receiver_offset_us += lag_us if lag_us > MAX_LAG_US else 0
+        evidence.t_us += self._receiver_offset_us
         # A file shows a gap only at its far end, but trust lapsed near its start.
         stale_us = judge.evidence_us + lib.FG_STALE_US
-        if stale_us <= features.t_us:
+        if stale_us <= evidence.t_us:
             changes += self.wait(stale_us)
         lib.fg_judge_weigh(judge, evidence)
         self._ever_active |= self._core_verdict.active

@@ -15,12 +15,16 @@ def describe(error: Exception) -> str:
     return str(error)
 
 
+def missing_extra(purpose: str, module: str, extra: str) -> FixguardError:
+    return FixguardError(
+        f"{purpose} needs {module}: install fixguard with its '{extra}' extra,"
+        f" as in pip install '.[{extra}]'"
+    )
+
+
 def require(module: str, extra: str, purpose: str) -> ModuleType:
     """Imports a module that only an optional extra installs."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise FixguardError(
-            f"{purpose} needs {error.name}: install fixguard with its '{extra}' extra,"
-            f" as in pip install '.[{extra}]'"
-        ) from error
+        raise missing_extra(purpose, error.name or module, extra) from error

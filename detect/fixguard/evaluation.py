@@ -86,7 +86,7 @@ def judge_row(row: Row, model: Model | None) -> Outcome:
 
 @dataclass(frozen=True)
 class CleanGroup:
-    """A detector that trusts nothing never false-alarms, so clean recordings must be trusted too."""
+    """Trusting nothing avoids all false alarms, so clean recordings must be trusted too."""
 
     name: str
     hours: float
@@ -113,7 +113,9 @@ def _clean_group(name: str, scans: list[Scan]) -> CleanGroup:
         for result in scans
         for before, after in pairwise(result.events)
     )
-    return CleanGroup(name, duration_s / 3600, trusted_s / duration_s if duration_s else 0, episodes)
+    return CleanGroup(
+        name, duration_s / 3600, trusted_s / duration_s if duration_s else 0, episodes
+    )
 
 
 def poisson_upper_bound(count: int) -> float:

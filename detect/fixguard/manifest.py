@@ -5,6 +5,7 @@ import io
 import math
 import os
 import re
+import unicodedata
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -14,7 +15,8 @@ from fixguard.files import write_atomically
 
 MAX_FILE_BYTES = 32 << 20
 MAX_TITLE_LINES = 50
-COLUMNS = ("file", "group", "label", "clean_until_s", "alarm_by_s")
+TIMES = ("clean_until_s", "alarm_by_s")
+COLUMNS = ("file", "group", "label", *TIMES)
 SEPARATORS = "\t,;|"
 NO_VALUE = {"", "-", "na", "n/a", "nan", "none", "null"}
 
@@ -73,7 +75,7 @@ def _row(cells: dict[str, str], folder: Path) -> Row:
     row = Row(
         folder / file.replace("\\", "/"),
         Label(label.lower()),
-        cells.get("group", "").lower(),
+        unicodedata.normalize("NFKC", cells.get("group", "")).lower(),
         _seconds(cells, "clean_until_s"),
         _seconds(cells, "alarm_by_s"),
         cells.get("format", "").lower(),
@@ -97,6 +99,10 @@ def load_manifest(path: Path) -> list[Row]:
         header = [_name(cell) for cell in next(reader)]
         if repeated := [name for name in COLUMNS if header.count(name) > 1]:
             raise ValueError(f"the column '{repeated[0]}' appears twice")
+        for column in TIMES:  # Taken for a missing column, a misspelt one would pass every row.
+            near = [name for name in header if name.startswith(column.removesuffix("_s"))]
+            if near and column not in header:
+                raise ValueError(f"the column '{near[0]}' should be '{column}', in seconds")
         rows = []
         where = f"{path}, line {first + 2}"
         for raw in reader:

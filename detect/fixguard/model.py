@@ -40,7 +40,9 @@ class Input:
         if type(self.feature) is not int or not 0 <= self.feature < FEATURE_COUNT:
             raise ValueError(f"feature {self.name} is unknown to this release of fixguard")
         bounds = (self.low, self.centre, self.high)
-        if not 0 <= self.shift < 16 or any(type(v) is not int or abs(v) > INT16_MAX for v in bounds):
+        if not 0 <= self.shift < 16 or any(
+            type(v) is not int or abs(v) > INT16_MAX for v in bounds
+        ):
             raise ValueError(f"feature {self.name} needs whole 16-bit limits")
 
 
@@ -53,7 +55,9 @@ class Linear:
 
     def __post_init__(self) -> None:
         numbers = (*self.weights, self.bias)
-        if any(type(n) is not int for n in numbers) or any(abs(w) > INT16_MAX for w in self.weights):
+        if any(type(n) is not int for n in numbers) or any(
+            abs(w) > INT16_MAX for w in self.weights
+        ):
             raise ValueError("weights must be 16-bit integers, and the bias an integer")
         if sum(map(abs, self.weights)) * 2**15 + abs(self.bias) > INT32_MAX:
             raise ValueError("the score could overflow 32 bits")

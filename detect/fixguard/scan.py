@@ -43,7 +43,8 @@ class Scan:
         """How much had been recorded by each of these times: logging gaps left out."""
         corners_s = np.append(0, np.ravel(self.gaps))
         lost_s = np.cumsum(np.diff(corners_s, prepend=0) * (np.arange(len(corners_s)) % 2 == 0))
-        return np.array(t_s) - np.interp(t_s, corners_s, lost_s)
+        recorded_s: NDArray[np.float64] = t_s - np.interp(t_s, corners_s, lost_s)
+        return recorded_s
 
     def seconds_in(self, state: State) -> float:
         spans_s = np.diff(self.recorded_s([event.t_s for event in self.events] + [self.end_s]))
@@ -55,10 +56,7 @@ class Scan:
             "format": self.format,
             "duration_s": self.duration_s,
             "checks": [check.name for check in self.checks],
-            "events": [
-                {"t_s": event.t_s, "state": event.state.value, "reasons": event.reasons}
-                for event in self.events
-            ],
+            "events": [event.to_json() for event in self.events],
             "damaged_bytes": self.damage.bytes,
             "damaged_places": self.damage.places,
             "cut_short": self.damage.cut_short,

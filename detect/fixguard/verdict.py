@@ -67,3 +67,6 @@ class Verdict:
     @property
     def reasons(self) -> list[str]:
         return [STALE_REASON] if self.stale else [check.reason for check in self.causes]
+
+    def to_json(self) -> dict[str, object]:
+        return {"t_s": self.t_s, "state": self.state.value, "reasons": self.reasons}

@@ -57,7 +57,7 @@ static fg_finding_t cn0_spread(const int16_t *features) {
         limit_db += FG_DB10(4);
     }
     if (FEATURE(PEER_TRACKED_SHARE) >= PERCENT(50)) {
-        limit_db = FG_DB10(4); // A software receiver spends its few channels on the strongest.
+        limit_db = fg_min(FG_DB10(peers - 4), FG_DB10(5)); // Its few channels take the strongest.
     }
     // Weak signals bunch at the tracking threshold, and high ones on the antenna's flat top.
     const bool explained = FEATURE(PEER_LEVEL_DB) < FG_DB(35) || FEATURE(PEER_LOWEST_DEG) >= 30 ||
@@ -108,7 +108,8 @@ static fg_finding_t band_power(const int16_t *features) {
 }
 
 /// Code and carrier travel the same path. The ionosphere parts them by centimetres a second, and
-/// multipath by metres, but differently for each satellite. The limit is 0.35 m/s for eight seconds.
+/// multipath by metres, but differently for each satellite. The limit is 0.35 m/s for eight
+/// seconds.
 static fg_finding_t code_carrier(const int16_t *features) {
     const int32_t common_cm = FEATURE(CODE_CARRIER_COMMON_CM);
     const bool common = common_cm >= 280 && common_cm >= 5 * FEATURE(CODE_CARRIER_ERROR_CM);
@@ -136,7 +137,9 @@ static fg_finding_t position_velocity(const int16_t *features) {
 /// reflection lifts one or two. A second signal of equal power lifts more than half, by up to 6 dB.
 static fg_finding_t peak_power(const int16_t *features) {
     return finding(KNOWN(PROMPT_TOP_RISE_DB), false,
-                   FEATURE(RISEN_SHARE) >= PERCENT(50) && FEATURE(PROMPT_TOP_RISE_DB) >= FG_DB(3));
+                   KNOWN(PROMPT_TOP_RISE_DB) && FEATURE(RISEN_SHARE) >= PERCENT(40) &&
+                       FEATURE(PROMPT_RISE_DB) >= FG_DB(2) &&
+                       FEATURE(PROMPT_EXCESS_DB) >= FG_DB(1));
 }
 
 /// Each reflection has its own geometry, so few channels are bent at once.

@@ -11,50 +11,50 @@
 /// highest that the three strongest signals have held.
 typedef enum {
     // C/N0 of the primary band.
-    FG_FEATURE_CN0_TOP_DB = 0,      ///< Mean of the three strongest.
-    FG_FEATURE_CN0_FOURTH_DB = 1,   ///< The fourth strongest: a fix needs four.
-    FG_FEATURE_CN0_CHANGE_DB = 2,   ///< Median change; a lost signal counts as -20 dB.
-    FG_FEATURE_CN0_TOP_RISE_DB = 3, ///< The three strongest, over the open-sky level.
+    FG_FEATURE_CN0_TOP_DB = 0,        ///< Mean of the three strongest.
+    FG_FEATURE_CN0_FOURTH_DB = 1,     ///< The fourth strongest: a fix needs four.
+    FG_FEATURE_CN0_CHANGE_DB = 2,     ///< Median change; a lost signal counts as -20 dB.
+    FG_FEATURE_CN0_TOP_RISE_DB = 3,   ///< The three strongest, over the open-sky level.
+    FG_FEATURE_CN0_TOP_JITTER_DB = 4, ///< How far CN0_TOP usually strays within seconds.
     // The peers are the signals of the strongest systems.
-    FG_FEATURE_PEER_COUNT = 4,
-    FG_FEATURE_PEER_LEVEL_DB = 5,
-    FG_FEATURE_PEER_SPREAD_DB = 6, ///< Standard deviation within systems.
-    FG_FEATURE_PEER_LOWEST_DEG = 7,
-    FG_FEATURE_PEER_FAMILIAR_SHARE = 8, ///< At the level that they have held for a minute.
-    FG_FEATURE_PEER_TRACKED_SHARE = 9,  ///< Seen through correlators.
-    FG_FEATURE_UNHEARD_COUNT = 10,      ///< High satellites of systems of which none is heard.
-    FG_FEATURE_SYSTEM_LOSS_DB = 11,     ///< The worst fall of a system other than GPS.
-    FG_FEATURE_GPS_RISE_DB = 12,        ///< GPS over its own open-sky level.
+    FG_FEATURE_PEER_COUNT = 5,
+    FG_FEATURE_PEER_LEVEL_DB = 6,
+    FG_FEATURE_PEER_SPREAD_DB = 7, ///< Standard deviation within systems.
+    FG_FEATURE_PEER_LOWEST_DEG = 8,
+    FG_FEATURE_PEER_FAMILIAR_SHARE = 9, ///< At the level that they have held for a minute.
+    FG_FEATURE_PEER_TRACKED_SHARE = 10, ///< Seen through correlators.
+    FG_FEATURE_UNHEARD_COUNT = 11,      ///< High satellites of systems of which none is heard.
+    FG_FEATURE_SYSTEM_LOSS_DB = 12,     ///< The worst fall of a system other than GPS.
+    FG_FEATURE_GPS_RISE_DB = 13,        ///< GPS over its own open-sky level.
 
     // Ranges. Code minus carrier is the part gained in the last eight seconds or so.
-    FG_FEATURE_CODE_CARRIER_COMMON_CM = 13,  ///< Size of the median over the strong signals.
-    FG_FEATURE_CODE_CARRIER_SCATTER_CM = 14, ///< Median distance from that median.
-    FG_FEATURE_CODE_CARRIER_ERROR_CM = 15,   ///< Standard error of that median.
-    FG_FEATURE_BAND_SPLIT_COUNT = 16,        ///< Satellites whose bands are 100 m apart.
-    FG_FEATURE_RANGE_STEP_COUNT = 17,        ///< Satellites whose range has left their Doppler.
+    FG_FEATURE_CODE_CARRIER_COMMON_CM = 14,  ///< Size of the median over the strong signals.
+    FG_FEATURE_CODE_CARRIER_SCATTER_CM = 15, ///< Median distance from that median.
+    FG_FEATURE_CODE_CARRIER_ERROR_CM = 16,   ///< Standard error of that median.
+    FG_FEATURE_BAND_SPLIT_COUNT = 17,        ///< Satellites whose bands are 100 m apart.
+    FG_FEATURE_RANGE_STEP_COUNT = 18,        ///< Satellites whose range has left their Doppler.
 
     // The solution.
-    FG_FEATURE_HAS_FIX = 18,
-    FG_FEATURE_FIX_STEADY_S = 19,     ///< How long the fix had been good before this second.
-    FG_FEATURE_POSITION_JUMP_M = 20,  ///< This second's movement that velocity does not explain.
-    FG_FEATURE_POSITION_DRIFT_M = 21, ///< The same, summed over eight seconds or so.
-    FG_FEATURE_POSITION_LEAP_M = 22,  ///< After an outage, beyond what the vehicle could travel.
-    FG_FEATURE_CLOCK_STEP_M = 23,
-    FG_FEATURE_TIME_STEP_S = 24,
+    FG_FEATURE_HAS_FIX = 19,
+    FG_FEATURE_FIX_STEADY_S = 20,     ///< How long the fix had been good before this second.
+    FG_FEATURE_POSITION_JUMP_M = 21,  ///< This second's movement that velocity does not explain.
+    FG_FEATURE_POSITION_DRIFT_M = 22, ///< The same, summed over eight seconds or so.
+    FG_FEATURE_POSITION_LEAP_M = 23,  ///< After an outage, beyond what the vehicle could travel.
+    FG_FEATURE_CLOCK_STEP_M = 24,
+    FG_FEATURE_TIME_STEP_S = 25,
 
     // The front end.
-    FG_FEATURE_POWER_RISE_DB = 25,
-    FG_FEATURE_AGC_FALL_SHARE = 26,
-    FG_FEATURE_NOISE_RISE_SHARE = 27,
-    FG_FEATURE_RECEIVER_JAMMING = 28,  ///< fg_flag_t.
-    FG_FEATURE_RECEIVER_SPOOFING = 29, ///< fg_flag_t.
+    FG_FEATURE_POWER_RISE_DB = 26,
+    FG_FEATURE_AGC_FALL_SHARE = 27,
+    FG_FEATURE_NOISE_RISE_SHARE = 28,
+    FG_FEATURE_RECEIVER_JAMMING = 29,  ///< fg_flag_t.
+    FG_FEATURE_RECEIVER_SPOOFING = 30, ///< fg_flag_t.
 
     // Correlators: means over the channels. The level is |P| over the noise floor, free of gain.
-    FG_FEATURE_EARLY_SHARE = 30, ///< |E| / |P|.
-    FG_FEATURE_LATE_SHARE = 31,  ///< |L| / |P|.
-    FG_FEATURE_PROMPT_LEVEL_DB = 32,
-    FG_FEATURE_PROMPT_CHANGE_DB = 33,   ///< The median.
-    FG_FEATURE_PROMPT_SCATTER_DB = 34,  ///< Median distance of the changes from their median.
+    FG_FEATURE_EARLY_SHARE = 31, ///< |E| / |P|.
+    FG_FEATURE_LATE_SHARE = 32,  ///< |L| / |P|.
+    FG_FEATURE_PROMPT_LEVEL_DB = 33,
+    FG_FEATURE_PROMPT_CHANGE_DB = 34,   ///< The median.
     FG_FEATURE_PROMPT_TOP_RISE_DB = 35, ///< The three strongest, over the open-sky level.
     FG_FEATURE_FLOOR_RISE_DB = 36,      ///< The noise floor; front-end gain moves it too.
     FG_FEATURE_SPREAD_RISE_DB = 37,     ///< Standard deviation of |P| over the noise.
@@ -66,10 +66,12 @@ typedef enum {
     FG_FEATURE_MISSHAPEN_SHARE = 42,
     FG_FEATURE_BEATING_SHARE = 43,
     FG_FEATURE_DISTURBED_SHARE = 44, ///< Any of the four above.
+    // Correlators: means of the channels' changes of level, each capped.
+    FG_FEATURE_PROMPT_RISE_DB = 45,
+    FG_FEATURE_PROMPT_FALL_DB = 46,
+    FG_FEATURE_PROMPT_EXCESS_DB = 47, ///< The part of a rise that is above the open-sky level.
 
-    FG_FEATURE_CN0_TOP_JITTER_DB = 45, ///< How far CN0_TOP usually strays within seconds.
-
-    FG_FEATURE_COUNT = 46
+    FG_FEATURE_COUNT = 48
 } fg_feature_t;
 
 enum { FG_ABSENT = -32768 };

@@ -1,5 +1,7 @@
 #include "fg_math.h"
 
+int32_t fg_milliseconds(int64_t us) { return fg_limit64(us / 8, INT32_MAX) / 125; }
+
 int32_t fg_fold(int32_t value, int32_t period) {
     const int32_t rest = value % period;
     if (rest > period / 2) {
@@ -8,15 +10,22 @@ int32_t fg_fold(int32_t value, int32_t period) {
     return rest < -(period / 2) ? rest + period : rest;
 }
 
-int32_t fg_db_q8(uint32_t amplitude) {
-    uint32_t mantissa = amplitude | (amplitude == 0U ? 1U : 0U);
-    uint32_t exponent = 31U;
-    for (uint32_t shift = 16U; shift > 0U; shift /= 2U) {
-        if ((mantissa >> (32U - shift)) == 0U) {
-            mantissa <<= shift;
-            exponent -= shift;
-        }
+static uint32_t leading_zeros(uint32_t nonzero) {
+#if defined(__GNUC__) && !defined(FG_PORTABLE)
+    return (uint32_t)__builtin_clz(nonzero);
+#else
+    uint32_t zeros = 0U;
+    for (; (nonzero >> 31U) == 0U; nonzero <<= 1U) {
+        zeros++;
     }
+    return zeros;
+#endif
+}
+
+int32_t fg_db_q8(uint32_t amplitude) {
+    const uint32_t zeros = leading_zeros(amplitude | 1U);
+    const uint32_t exponent = 31U - zeros;
+    const uint32_t mantissa = amplitude << zeros;
     // log2(1 + f) is f + 0.346 f (1 - f), within 0.008.
     const uint32_t fraction_q12 = (mantissa >> 19U) & 0xFFFU;
     const uint32_t bow_q12 = (((fraction_q12 * (4096U - fraction_q12)) >> 12U) * 1417U) >> 12U;
@@ -24,12 +33,17 @@ int32_t fg_db_q8(uint32_t amplitude) {
     return (int32_t)((log2_q12 * 24660U) >> 16U); // 6.0206 dB per doubling.
 }
 
+uint32_t fg_power_q8(int32_t db_q8) {
+    // 2^f is 1 + f - 0.343 f (1 - f). The offset of 16 doublings keeps the logarithm positive.
+    const uint32_t log2_q12 = (uint32_t)(fg_limit(db_q8, FG_DB(40)) * 21771 / 4096 + (16 << 12));
+    const uint32_t fraction_q12 = log2_q12 & 0xFFFU;
+    const uint32_t bow_q12 = (((fraction_q12 * (4096U - fraction_q12)) >> 12U) * 1405U) >> 12U;
+    return ((4096U + fraction_q12 - bow_q12) << 10U) >> (30U - (log2_q12 >> 12U));
+}
+
 uint32_t fg_sqrt(uint32_t value) {
     uint32_t root = 0U;
-    uint32_t bit = UINT32_C(1) << 30U;
-    while (bit > value) {
-        bit >>= 2U;
-    }
+    uint32_t bit = UINT32_C(1) << ((31U - leading_zeros(value | 1U)) & ~1U);
     for (; bit != 0U; bit >>= 2U) {
         if (value >= root + bit) {
             value -= root + bit;

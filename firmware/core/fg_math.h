@@ -38,11 +38,17 @@ static inline int32_t fg_wrapped_difference(uint32_t a, uint32_t b) {
 /// Counts up and stays at 255.
 static inline uint8_t fg_older(uint8_t age) { return age < UINT8_MAX ? (uint8_t)(age + 1U) : age; }
 
+/// Saturates at 4.7 hours, and so needs no 64-bit division.
+int32_t fg_milliseconds(int64_t us);
+
 /// `value` less the nearest multiple of `period`.
 int32_t fg_fold(int32_t value, int32_t period);
 
 /// 20 log10(amplitude) as q8, within 0.06 dB. Zero counts as one.
 int32_t fg_db_q8(uint32_t amplitude);
+
+/// 10^(dB / 10) as q8, within 0.6%. Saturates at +-40 dB.
+uint32_t fg_power_q8(int32_t db_q8);
 
 /// Rounded down.
 uint32_t fg_sqrt(uint32_t value);

@@ -4,8 +4,8 @@
 #include "fg_parts.h"
 
 #define WINDOW_US FG_SECOND_US
-// The stamps of one epoch differ by the receiver's clock bias; this is less than a 20 Hz epoch.
-#define EPOCH_SLACK_US 45000
+// The stamps of one epoch differ by the receiver's clock bias; this is less than a 50 Hz epoch.
+#define EPOCH_SLACK_US 15000
 // Satellites move half a degree a minute: after this the baselines describe another sky.
 #define FORGET_US (300 * FG_SECOND_US)
 
@@ -15,7 +15,7 @@ void fg_monitor_init(fg_monitor_t *self) {
     fg_front_end_init(&self->front_end);
 }
 
-static void observe_signal(fg_monitor_t *self, const fg_signal_t *signal, uint32_t t_ms) {
+static void observe_signal(fg_monitor_t *self, const fg_signal_t *signal, uint32_t t_us) {
     if (signal->system >= FG_SYSTEM_COUNT || signal->band >= FG_BAND_COUNT) {
         self->dropped.invalid++;
         return;
@@ -31,7 +31,7 @@ static void observe_signal(fg_monitor_t *self, const fg_signal_t *signal, uint32
     }
     fg_sky_observe(track, signal);
     if ((signal->present & FG_SIGNAL_RANGE) != 0U) {
-        fg_ranges_observe(track, signal, t_ms);
+        fg_ranges_observe(track, signal, t_us);
     }
     if ((signal->present & FG_SIGNAL_CORRELATORS) != 0U && signal->band == FG_BAND_L1) {
         fg_peaks_observe(track, signal);
@@ -50,7 +50,7 @@ static void advance(fg_monitor_t *self, int64_t t_us) {
         fg_solution_break(&self->solution);
     }
     if (step_us > 0 || !self->started) {
-        if (step_us > EPOCH_SLACK_US / 3) {
+        if (step_us > EPOCH_SLACK_US) {
             self->interval_us = fg_limit64(step_us, (int32_t)WINDOW_US);
         }
         self->now_us = t_us;
@@ -71,11 +71,8 @@ static void observe(fg_monitor_t *self, const fg_report_t *report, const fg_sign
     }
     fg_solution_observe(&self->solution, report);
     fg_front_end_observe(&self->front_end, report);
-    if (report->signal_count > 0U) {
-        const uint32_t t_ms = (uint32_t)((report->t_us + 500) / 1000);
-        for (uint32_t i = 0U; i < report->signal_count; i++) {
-            observe_signal(self, &signals[report->first_signal + i], t_ms);
-        }
+    for (uint32_t i = 0U; i < report->signal_count; i++) {
+        observe_signal(self, &signals[report->first_signal + i], (uint32_t)report->t_us);
     }
     fg_sky_observe_list(&self->sky, report->listed_systems);
     self->open = true;

@@ -30,7 +30,7 @@ typedef struct {
 } fg_track_cn0_t;
 
 typedef struct {
-    uint32_t t_ms; ///< Of the latest range. This and the next two wrap.
+    uint32_t t_us; ///< Of the latest range. This and the next two wrap.
     uint32_t range_mm;
     uint32_t code_carrier_mm;
     int32_t rate_mm_s;
@@ -104,6 +104,7 @@ typedef struct {
     int16_t floor_db_q8;
     int16_t floor_base_db_q8;
     uint8_t floor_age;
+    bool has_floor; ///< Samples have come fast enough to measure it.
 } fg_peaks_t;
 
 typedef struct {

@@ -60,7 +60,7 @@ typedef struct {
 } fg_signal_t;
 
 typedef enum {
-    FG_FIX_NONE = 0,  ///< Dead reckoning too: it says nothing of GNSS.
+    FG_FIX_NONE = 0, ///< Dead reckoning too: it says nothing of GNSS.
     FG_FIX_2D = 1,
     FG_FIX_3D = 2,
     FG_FIX_HELD = 3 ///< A surveyed or typed-in position, as in a timing receiver or a base.

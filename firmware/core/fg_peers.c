@@ -66,7 +66,8 @@ static void describe(const fg_monitor_t *self, uint32_t peer_systems, int16_t *f
     int32_t familiar = 0;
     int32_t tracked = 0;
     int32_t lowest_deg = INT8_MAX;
-    for (const fg_track_t *track = self->tracks; track < self->tracks + self->track_count; track++) {
+    for (const fg_track_t *track = self->tracks; track < self->tracks + self->track_count;
+         track++) {
         if (fg_heard(track) && ((peer_systems >> track->system) & 1U) != 0U) {
             count++;
             familiar += track->cn0.age >= FAMILIAR_WINDOWS &&

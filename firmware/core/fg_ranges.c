@@ -48,9 +48,9 @@ static bool left_doppler(const fg_track_range_t *range, const fg_signal_t *signa
     return fg_abs(excess_mm) > STEP_MM + COASTING_MM_PER_MS * fg_max(dt_ms - 1000, 0);
 }
 
-void fg_ranges_observe(fg_track_t *track, const fg_signal_t *signal, uint32_t t_ms) {
+void fg_ranges_observe(fg_track_t *track, const fg_signal_t *signal, uint32_t t_us) {
     fg_track_range_t *range = &track->range;
-    const int32_t dt_ms = fg_wrapped_difference(t_ms, range->t_ms);
+    const int32_t dt_ms = fg_wrapped_difference(t_us + 500U, range->t_us) / 1000;
     const uint32_t both = (uint32_t)range->present & signal->present;
     const uint32_t code_carrier_mm = (uint32_t)signal->range_mm - (uint32_t)signal->carrier_mm;
     const bool strong = (signal->present & FG_SIGNAL_CN0) != 0U && signal->cn0_dbhz_q8 >= STRONG_DB;
@@ -86,11 +86,12 @@ void fg_ranges_observe(fg_track_t *track, const fg_signal_t *signal, uint32_t t_
             range->stepped = STEP_WINDOWS;
         }
     }
-    range->t_ms = t_ms;
+    range->t_us = t_us;
     range->range_mm = (uint32_t)signal->range_mm;
     range->code_carrier_mm = code_carrier_mm;
     range->rate_mm_s = signal->range_rate_mm_s;
-    range->present = has_rate ? signal->present : (uint8_t)(signal->present & ~FG_SIGNAL_RANGE_RATE);
+    range->present =
+        has_rate ? signal->present : (uint8_t)(signal->present & ~FG_SIGNAL_RANGE_RATE);
     range->strong = strong;
 }
 
@@ -114,18 +115,20 @@ static bool pairable(const fg_track_t *track) {
 
 static void compare_bands(fg_monitor_t *self, bool learn, int16_t *features) {
     pairing_t pairings[FG_SYSTEM_COUNT][FG_BAND_COUNT];
-    const uint32_t now_ms = (uint32_t)(self->now_us / 1000);
     memset(pairings, 0, sizeof pairings);
-    for (const fg_track_t *track = self->tracks; track < self->tracks + self->track_count; track++) {
+    for (const fg_track_t *track = self->tracks; track < self->tracks + self->track_count;
+         track++) {
         if (track->band == FG_BAND_L1 || !pairable(track) ||
-            fg_wrapped_difference(now_ms, track->range.t_ms) > 1000) {
+            fg_wrapped_difference((uint32_t)self->now_us, track->range.t_us) > FG_SECOND_US) {
             continue;
         }
-        const fg_track_t *primary = fg_tracks_find(self, track->system, FG_BAND_L1, track->satellite);
-        if (!pairable(primary) || primary->range.t_ms != track->range.t_ms) {
+        const fg_track_t *primary =
+            fg_tracks_find(self, track->system, FG_BAND_L1, track->satellite);
+        if (!pairable(primary) || primary->range.t_us != track->range.t_us) {
             continue;
         }
-        const int32_t apart_mm = fg_wrapped_difference(track->range.range_mm, primary->range.range_mm);
+        const int32_t apart_mm =
+            fg_wrapped_difference(track->range.range_mm, primary->range.range_mm);
         const int16_t apart_m = fg_narrow(fg_fold(apart_mm, FG_LIGHT_MS_MM) / 1000);
         pairing_t *pairing = &pairings[track->system][track->band];
         if (pairing->pairs++ == 0U) {
@@ -172,6 +175,9 @@ static void count_steps(fg_monitor_t *self, int16_t *features) {
             stepped += range->stepped > 0U;
         }
         range->compared = false;
+        if (fg_wrapped_difference((uint32_t)self->now_us, range->t_us) > 2000 * MAX_COASTING_MS) {
+            range->present = 0U; // Before its time wraps round and looks recent.
+        }
         range->stepped = (uint8_t)fg_max(range->stepped - 1, 0);
     }
     if (compared >= FG_MIN_SATELLITES) {
@@ -184,9 +190,11 @@ static void count_steps(fg_monitor_t *self, int16_t *features) {
 static int32_t learn_slope_mm_s(fg_monitor_t *self, bool learn, int16_t *scratch) {
     fg_ranges_t *ranges = &self->ranges;
     int32_t count = 0;
-    for (const fg_track_t *track = self->tracks; track < self->tracks + self->track_count; track++) {
+    for (const fg_track_t *track = self->tracks; track < self->tracks + self->track_count;
+         track++) {
         const fg_track_range_t *range = &track->range;
-        if (track->peak.integration_ms != 0U && range->count > 0U && range->age >= SETTLING_WINDOWS) {
+        if (track->peak.integration_ms != 0U && range->count > 0U &&
+            range->age >= SETTLING_WINDOWS) {
             const int32_t gain_mm = range->gained_sum_mm / range->count;
             scratch[count++] = fg_narrow((gain_mm - ranges->slope_mm_s) / 32);
         }
@@ -266,9 +274,11 @@ static void compare_code_and_carrier(fg_monitor_t *self, bool learn, int16_t *fe
     features[FG_FEATURE_CODE_CARRIER_COMMON_CM] = fg_narrow(drift.common_cm);
     features[FG_FEATURE_CODE_CARRIER_SCATTER_CM] = fg_narrow(drift.scatter_cm);
     // A few signals can agree by chance, so the error is never taken as less than usual.
-    features[FG_FEATURE_CODE_CARRIER_ERROR_CM] = fg_narrow(fg_max(drift.error_cm, ranges->error_cm));
+    features[FG_FEATURE_CODE_CARRIER_ERROR_CM] =
+        fg_narrow(fg_max(drift.error_cm, ranges->error_cm));
     if (learn) {
-        ranges->error_cm = fg_narrow(fg_learn(ranges->error_cm, drift.error_cm, ranges->error_age, 5));
+        ranges->error_cm =
+            fg_narrow(fg_learn(ranges->error_cm, drift.error_cm, ranges->error_age, 5));
         ranges->error_age = fg_older(ranges->error_age);
     }
 }

@@ -21,7 +21,8 @@ void fg_sky_observe(fg_track_t *track, const fg_signal_t *signal) {
     }
     if ((signal->present & FG_SIGNAL_CN0) != 0U && signal->cn0_dbhz_q8 <= MAX_CN0_DB &&
         track->cn0.count < FG_MAX_SAMPLES) {
-        track->cn0.sum_dbhz_q2 = (uint16_t)(track->cn0.sum_dbhz_q2 + (signal->cn0_dbhz_q8 + 32) / 64);
+        track->cn0.sum_dbhz_q2 =
+            (uint16_t)(track->cn0.sum_dbhz_q2 + (signal->cn0_dbhz_q8 + 32) / 64);
         track->cn0.count++;
     }
 }

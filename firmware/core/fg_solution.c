@@ -104,10 +104,10 @@ static void residual_mm(const fg_motion_t *from, const fg_motion_t *to, int32_t 
             moved_mm[axis] *= 10;
         }
     }
-    const int64_t dt_ms = (to->t_us - from->t_us) / 1000;
+    const int64_t dt_ms = fg_milliseconds(to->t_us - from->t_us);
     for (int32_t axis = 0; axis < 3; axis++) {
-        const int64_t expected_mm =
-            (from->velocity_mm_s[axis] + to->velocity_mm_s[axis]) * dt_ms / 2000;
+        const int64_t expected_mm = (from->velocity_mm_s[axis] + to->velocity_mm_s[axis]) * dt_ms *
+                                    8389 / (1 << 24); // / 2000
         out[axis] = fg_limit64(moved_mm[axis] - expected_mm, MAX_MM);
     }
 }
@@ -120,19 +120,20 @@ static bool neighbours(int64_t from_us, int64_t to_us) {
 static int32_t leap_m(const fg_motion_t *anchor, const fg_motion_t *latest) {
     int32_t excess_mm[3];
     residual_mm(anchor, latest, excess_mm);
-    const int32_t blind_s = fg_limit64((latest->t_us - anchor->t_us) / FG_SECOND_US, INT16_MAX);
+    const int32_t blind_s = fg_milliseconds(latest->t_us - anchor->t_us) / 1000;
     const int32_t speed_m_s = length_m(anchor->velocity_mm_s) + length_m(latest->velocity_mm_s);
     return fg_max(length_m(excess_mm) - blind_s * (BLIND_SPEED_M_S + speed_m_s), 0);
 }
 
 static void compare_motion(fg_solution_t *self, bool strong, int16_t *features) {
     const fg_motion_t *latest = &self->latest;
-    const bool enough = (self->present & FG_REPORT_SATELLITES) == 0U ||
-                        self->satellites >= GOOD_SATELLITES;
+    const bool enough =
+        (self->present & FG_REPORT_SATELLITES) == 0U || self->satellites >= GOOD_SATELLITES;
     const bool sound = strong && enough && self->fix_type == FG_FIX_3D;
     const bool settled = sound && self->anchor.present != 0U; // A first fix is still converging.
     bool steady = false;
-    if (self->previous.present == latest->present && neighbours(self->previous.t_us, latest->t_us)) {
+    if (self->previous.present == latest->present &&
+        neighbours(self->previous.t_us, latest->t_us)) {
         int32_t jump_mm[3];
         residual_mm(&self->previous, latest, jump_mm);
         const int32_t jump_m = length_m(jump_mm);
@@ -144,8 +145,9 @@ static void compare_motion(fg_solution_t *self, bool strong, int16_t *features) 
         features[FG_FEATURE_POSITION_DRIFT_M] = (int16_t)length_m(self->drift_mm);
         // The accuracy counts only before a jump, because a spoofer inflates it.
         features[FG_FEATURE_FIX_STEADY_S] = sound ? self->steady : 0;
-        steady = sound && jump_m * 1000 <= STEADY_MM &&
-                 ((self->present & FG_REPORT_ACCURACY) == 0U || self->accuracy_mm <= GOOD_ACCURACY_MM);
+        steady =
+            sound && jump_m * 1000 <= STEADY_MM &&
+            ((self->present & FG_REPORT_ACCURACY) == 0U || self->accuracy_mm <= GOOD_ACCURACY_MM);
     } else {
         memset(self->drift_mm, 0, sizeof self->drift_mm);
     }
@@ -164,12 +166,12 @@ static void compare_clock(fg_solution_t *self, bool strong, int16_t *features) {
     const fg_clock_t *from = &self->previous_clock;
     const fg_clock_t *to = &self->clock;
     if (from->known && from->accurate && strong && neighbours(from->t_us, to->t_us)) {
-        const int32_t dt_ms = (int32_t)(to->t_us - from->t_us) / 1000;
+        const int32_t dt_ms = fg_milliseconds(to->t_us - from->t_us);
         const int32_t expected_ns = (from->drift_ns_s + to->drift_ns_s) / 2 * dt_ms / 1000;
         // Receivers steer by whole milliseconds, or set the bias back to zero.
-        const int32_t step_ns = fg_fold(to->bias_ns % MILLISECOND_NS -
-                                            from->bias_ns % MILLISECOND_NS - expected_ns,
-                                        MILLISECOND_NS);
+        const int32_t step_ns =
+            fg_fold(to->bias_ns % MILLISECOND_NS - from->bias_ns % MILLISECOND_NS - expected_ns,
+                    MILLISECOND_NS);
         const bool zeroed = to->bias_ns == fg_limit(to->bias_ns, fg_abs(expected_ns) + 100);
         features[FG_FEATURE_CLOCK_STEP_M] = zeroed ? 0 : fg_narrow(fg_abs(step_ns) * 3 / 10);
     }

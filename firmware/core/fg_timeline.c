@@ -35,7 +35,7 @@ static void unwrap(fg_stamp_clock_t *clock, int64_t stamp_us, int64_t period_us)
 static void report_step(fg_report_t *report, int64_t step_us) {
     if (step_us > LEAP_SECONDS_US || step_us < -LEAP_SECONDS_US) {
         report->present |= FG_REPORT_TIME_STEP;
-        report->time_step_s = fg_narrow(fg_limit64(step_us / FG_SECOND_US, INT16_MAX));
+        report->time_step_s = fg_narrow(fg_milliseconds(step_us) / 1000);
     }
 }
 

@@ -10,6 +10,8 @@
 
 // Many receivers list their satellites only every fifth second.
 #define CHECK_STALE_US (65 * FG_SECOND_US / 10)
+// Channels come up one by one: in its first seconds a receiver is not yet degraded.
+#define START_UP_US (55 * FG_SECOND_US / 10)
 #define WARM_UP_US (2 * FG_SECOND_US)
 // Doubt outlasts its cause, so that the verdict does not flap. Half a window keeps clear of jitter.
 #define SUSPECT_US (45 * FG_SECOND_US / 10)
@@ -18,7 +20,8 @@
 #define MAX_HOLD_US (120 * FG_SECOND_US)
 #define RELEASE_US (300 * FG_SECOND_US)
 
-// A finding of attack weighs three and a pass takes one away: an attack that flickers still adds up.
+// A finding of attack weighs three and a pass takes one away: an attack that flickers still adds
+// up.
 #define ATTACK_WEIGHT 3
 #define RUN(findings) (((findings) - 1) * ATTACK_WEIGHT + 1)
 
@@ -27,7 +30,8 @@ FG_STATIC_ASSERT(checks_fit_a_mask, FG_CHECK_COUNT <= 32);
 /// The weight at which a check raises the alarm.
 static int32_t alarm_weight(int32_t check) {
     switch (check) {
-    case FG_CHECK_CN0_SPREAD: // A fading sky passes through flatness, and a cold start begins there.
+    case FG_CHECK_CN0_SPREAD: // A fading sky passes through flatness, and a cold start begins
+                              // there.
         return RUN(5);
     case FG_CHECK_CN0_RISE:
     case FG_CHECK_CONSTELLATION:
@@ -49,7 +53,9 @@ void fg_judge_init(fg_judge_t *self) { memset(self, 0, sizeof *self); }
 static void expire(fg_judge_t *self, int64_t t_us) {
     const bool stale = t_us - self->evidence_us >= FG_STALE_US;
     for (int32_t check = 0; check < FG_CHECK_COUNT; check++) {
-        const int64_t doubt_us = (BIT(check) & RECEPTION) != 0U ? DEGRADED_US : SUSPECT_US;
+        const bool early = self->doubted_us[check] - self->first_evidence_us < START_UP_US;
+        const int64_t reception_us = early ? 0 : DEGRADED_US;
+        const int64_t doubt_us = (BIT(check) & RECEPTION) != 0U ? reception_us : SUSPECT_US;
         if (stale || t_us - self->judged_us[check] >= CHECK_STALE_US) {
             self->verdict.active &= ~BIT(check);
             self->doubted &= ~BIT(check);
@@ -67,7 +73,8 @@ static void expire(fg_judge_t *self, int64_t t_us) {
 static fg_baselines_t rule_on_baselines(fg_judge_t *self, int64_t t_us) {
     const bool doubt = (self->doubted & (~RECEPTION | BIT(FG_CHECK_FADE))) != 0U;
     // Under an alarm or a blackout the old sky is the only truth there is.
-    const bool keep = self->alarms != 0U || (doubt && (self->doubted & BIT(FG_CHECK_WEAK_SIGNALS)) != 0U);
+    const bool keep =
+        self->alarms != 0U || (doubt && (self->doubted & BIT(FG_CHECK_WEAK_SIGNALS)) != 0U);
     if (keep || !doubt) {
         self->held_since_us = t_us;
         return keep ? FG_BASELINES_HOLD : FG_BASELINES_LEARN;
@@ -81,12 +88,14 @@ static fg_baselines_t rule_on_baselines(fg_judge_t *self, int64_t t_us) {
 
 static void conclude(fg_judge_t *self, int64_t t_us) {
     fg_verdict_t *verdict = &self->verdict;
+    const bool starting = t_us - self->first_evidence_us < START_UP_US;
     verdict->t_us = t_us;
     verdict->reasons = self->doubted;
     if ((self->doubted & ~RECEPTION) != 0U) {
         verdict->state = FG_STATE_SUSPECT;
     } else if (self->doubted != 0U) {
-        verdict->state = FG_STATE_DEGRADED;
+        verdict->state = starting ? FG_STATE_UNKNOWN : FG_STATE_DEGRADED;
+        verdict->reasons = starting ? 0U : self->doubted;
     } else if ((verdict->active & SPOOFING) != 0U && t_us - self->watched_since_us >= WARM_UP_US) {
         verdict->state = FG_STATE_TRUSTED;
     } else {
@@ -126,6 +135,8 @@ void fg_judge_weigh(fg_judge_t *self, const fg_evidence_t *evidence) {
         if (finding == FG_FINDING_UNAVAILABLE) {
             continue;
         }
+        self->first_evidence_us = self->had_evidence ? self->first_evidence_us : t_us;
+        self->had_evidence = true;
         self->evidence_us = t_us;
         self->judged_us[check] = t_us;
         self->verdict.active |= BIT(check);
@@ -134,7 +145,8 @@ void fg_judge_weigh(fg_judge_t *self, const fg_evidence_t *evidence) {
             self->doubted_us[check] = t_us;
         }
         if (finding == FG_FINDING_ATTACK) {
-            weight = fg_min(weight + (weight > 0 ? attack_weight : ATTACK_WEIGHT), alarm_weight(check));
+            weight =
+                fg_min(weight + (weight > 0 ? attack_weight : ATTACK_WEIGHT), alarm_weight(check));
             self->alarms |= weight == alarm_weight(check) ? BIT(check) : 0U;
         } else if (finding == FG_FINDING_PASS) {
             weight = fg_max(weight - 1, 0);

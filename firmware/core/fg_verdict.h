@@ -18,9 +18,9 @@ enum { FG_STALE_US = 3500000 }; ///< Without evidence for this long, nothing is 
 
 typedef struct {
     int64_t t_us;
-    uint32_t reasons; ///< Bit per fg_check_t behind the state.
-    uint32_t active;  ///< Bit per fg_check_t that has lately had something to judge.
-    uint8_t state;    ///< fg_state_t.
+    uint32_t reasons;  ///< Bit per fg_check_t behind the state.
+    uint32_t active;   ///< Bit per fg_check_t that has lately had something to judge.
+    uint8_t state;     ///< fg_state_t.
     uint8_t baselines; ///< fg_baselines_t, for the next fg_monitor_close().
 } fg_verdict_t;
 
@@ -30,19 +30,22 @@ typedef struct {
     int64_t judged_us[FG_CHECK_COUNT];  ///< When each check last had a finding.
     int64_t doubted_us[FG_CHECK_COUNT]; ///< When that last was not a pass.
     uint8_t weights[FG_CHECK_COUNT];    ///< How long each has been finding an attack.
-    int64_t evidence_us;
+    int64_t first_evidence_us;
+    int64_t evidence_us; ///< The latest; may be read too.
     int64_t watched_since_us;
     int64_t held_since_us;
     int64_t clean_since_us;
     uint32_t doubted;
     uint32_t alarms;
+    bool had_evidence;
     bool on_ground;
 } fg_judge_t;
 
 void fg_judge_init(fg_judge_t *self);
 
 /// Weighs new evidence. Findings that are unavailable leave their checks as they were, so several
-/// sources may each bring their own. Evidence older than the verdict counts as of the verdict's time.
+/// sources may each bring their own. Evidence older than the verdict counts as of the verdict's
+/// time.
 void fg_judge_weigh(fg_judge_t *self, const fg_evidence_t *evidence);
 
 /// Lets time pass without evidence, which makes trust lapse.

@@ -30,7 +30,8 @@ static size_t match_ubx(const uint8_t *data, size_t size) {
         sum += data[i];
         sum_of_sums += sum;
     }
-    const bool good = (uint8_t)sum == data[length - 2U] && (uint8_t)sum_of_sums == data[length - 1U];
+    const bool good =
+        (uint8_t)sum == data[length - 2U] && (uint8_t)sum_of_sums == data[length - 1U];
     return good ? length : NO_MATCH;
 }
 

@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 enum {
-    FG_MAX_FRAME_BYTES = 8200, ///< RXM-RAWX with all 255 measurements.
+    FG_MAX_FRAME_BYTES = 8200,   ///< RXM-RAWX with all 255 measurements.
     FG_MAX_SENTENCE_BYTES = 1024 ///< The standard says 82; proprietary sentences run far longer.
 };
 
@@ -29,8 +29,8 @@ typedef struct {
     uint8_t context;        ///< Private.
 } fg_framer_t;
 
-/// Classifies the start of `data` and sets `length`. A frame with a bad checksum costs one byte at a
-/// time, so a good frame inside or behind it is still found. With `last`, no more bytes will come
+/// Classifies the start of `data` and sets `length`. A frame with a bad checksum costs one byte at
+/// a time, so a good frame inside or behind it is still found. With `last`, no more bytes will come
 /// and nothing is incomplete. Needs size > 0.
 fg_frame_kind_t fg_frame_next(fg_framer_t *self, const uint8_t *data, size_t size, bool last,
                               size_t *length);

@@ -40,8 +40,8 @@ static bool scale(uint64_t mantissa, int32_t exponent, bool negative, uint32_t b
 static bool f64(const uint8_t *at, int32_t shift, uint32_t bits, int64_t *out) {
     const uint32_t high = u32(at + 4);
     const uint64_t mantissa = (uint64_t)((high & 0xFFFFFU) | 0x100000U) << 32U | u32(at);
-    return scale(mantissa, (int32_t)((high >> 20U) & 0x7FFU) - 1075 + shift, high >> 31U != 0U, bits,
-                 out);
+    return scale(mantissa, (int32_t)((high >> 20U) & 0x7FFU) - 1075 + shift, high >> 31U != 0U,
+                 bits, out);
 }
 
 static bool f32(const uint8_t *at, int32_t shift, uint32_t bits, int64_t *out) {
@@ -62,8 +62,8 @@ static bool f32(const uint8_t *at, int32_t shift, uint32_t bits, int64_t *out) {
      CHANNEL(first_khz, step_half_khz, 10U), CHANNEL(first_khz, step_half_khz, 11U),               \
      CHANNEL(first_khz, step_half_khz, 12U), CHANNEL(first_khz, step_half_khz, 13U)}
 #define CHANNEL(centre_khz, step_half_khz, index)                                                  \
-    (uint32_t)(UINT64_C(299792458) * 131072U / (2U * (centre_khz) + (index) * (step_half_khz) -    \
-                                                7U * (step_half_khz)))
+    (uint32_t)(UINT64_C(299792458) * 131072U /                                                     \
+               (2U * (centre_khz) + (index) * (step_half_khz) - 7U * (step_half_khz)))
 
 /// Zero if unknown.
 static uint32_t wavelength_mm_q16(const fg_signal_t *signal, uint32_t channel) {
@@ -122,9 +122,9 @@ static fg_signal_t *add_signal(const message_t *message, uint32_t system, uint32
 static fg_signal_t *add_numbered(const message_t *message, uint32_t number, uint32_t cn0_dbhz) {
     static const struct {
         uint8_t first, last, system, first_satellite;
-    } series[] = {{1U, 32U, FG_SYSTEM_GPS, 1U},        {33U, 64U, FG_SYSTEM_BEIDOU, 6U},
-                  {65U, 96U, FG_SYSTEM_GLONASS, 1U},   {120U, 158U, FG_SYSTEM_SBAS, 120U},
-                  {159U, 163U, FG_SYSTEM_BEIDOU, 1U},  {193U, 202U, FG_SYSTEM_QZSS, 1U},
+    } series[] = {{1U, 32U, FG_SYSTEM_GPS, 1U},       {33U, 64U, FG_SYSTEM_BEIDOU, 6U},
+                  {65U, 96U, FG_SYSTEM_GLONASS, 1U},  {120U, 158U, FG_SYSTEM_SBAS, 120U},
+                  {159U, 163U, FG_SYSTEM_BEIDOU, 1U}, {193U, 202U, FG_SYSTEM_QZSS, 1U},
                   {211U, 246U, FG_SYSTEM_GALILEO, 1U}};
     for (size_t i = 0U; i < sizeof series / sizeof series[0]; i++) {
         if (number >= series[i].first && number <= series[i].last) {
@@ -179,7 +179,8 @@ static void set_fix(fg_report_t *report, uint8_t type, uint8_t flags) {
     static const uint8_t types[] = {FG_FIX_NONE, FG_FIX_NONE, FG_FIX_2D,
                                     FG_FIX_3D,   FG_FIX_3D,   FG_FIX_HELD};
     report->present |= FG_REPORT_FIX_TYPE;
-    report->fix_type = type < sizeof types && (flags & 1U) != 0U ? types[type] : (uint8_t)FG_FIX_NONE;
+    report->fix_type =
+        type < sizeof types && (flags & 1U) != 0U ? types[type] : (uint8_t)FG_FIX_NONE;
 }
 
 static void set_solution(fg_report_t *report, uint16_t frame, uint8_t satellites) {
@@ -226,7 +227,8 @@ static bool nav_sol(const message_t *message) {
 static void set_flag(fg_report_t *report, uint16_t which, uint32_t state) {
     if (state >= 1U && state <= 3U) {
         report->present |= which;
-        *(which == FG_REPORT_JAMMING ? &report->jamming : &report->spoofing) = (uint8_t)(state - 1U);
+        *(which == FG_REPORT_JAMMING ? &report->jamming : &report->spoofing) =
+            (uint8_t)(state - 1U);
     }
 }
 
@@ -371,7 +373,7 @@ bool fg_ubx_decode(fg_ubx_t *self, const uint8_t *frame, fg_report_t *report, fg
     }
     memset(report, 0, sizeof *report);
     switch ((uint32_t)frame[2] << 8U | frame[3]) {
-    // clang-format off
+        // clang-format off
     case 0x0103U: good = nav_status(self, &message); break;
     case 0x0106U: good = nav_sol(&message); break;
     case 0x0107U: good = nav_pvt(&message); break;
@@ -408,9 +410,9 @@ size_t fg_ubx_read(fg_ubx_t *self, const uint8_t *data, size_t size, bool last,
         if (kind == FG_FRAME_INCOMPLETE) {
             break;
         }
-        if (kind == FG_FRAME_UBX && fg_ubx_decode(self, data + used, report,
-                                                  batch->signals + batch->signal_count,
-                                                  FG_UBX_MAX_SIGNALS)) {
+        if (kind == FG_FRAME_UBX &&
+            fg_ubx_decode(self, data + used, report, batch->signals + batch->signal_count,
+                          FG_UBX_MAX_SIGNALS)) {
             report->first_signal = (uint32_t)batch->signal_count;
             batch->signal_count += report->signal_count;
             batch->report_count++;

@@ -29,7 +29,9 @@ class Sky:
 def _offsets_m(slots: NDArray[np.int64], t_s: Floats, latitude_rad: float) -> Floats:
     """From a site at longitude zero to each satellite: east, north, up."""
     plane, place = np.divmod(slots[:, None], PER_PLANE)
-    anomaly = 2 * np.pi * (place / PER_PLANE + plane / (PLANES * PER_PLANE)) + ORBIT_RATE_RAD_S * t_s
+    anomaly = (
+        2 * np.pi * (place / PER_PLANE + plane / (PLANES * PER_PLANE)) + ORBIT_RATE_RAD_S * t_s
+    )
     node = 2 * np.pi * plane / PLANES - EARTH_RATE_RAD_S * t_s
     along, across = np.cos(anomaly), np.sin(anomaly)
     x = along * np.cos(node) - across * np.cos(INCLINATION_RAD) * np.sin(node)
@@ -37,7 +39,8 @@ def _offsets_m(slots: NDArray[np.int64], t_s: Floats, latitude_rad: float) -> Fl
     z = across * np.sin(INCLINATION_RAD)
     sine, cosine = np.sin(latitude_rad), np.cos(latitude_rad)
     up = cosine * x + sine * z - EARTH_RADIUS_M / ORBIT_RADIUS_M
-    return np.stack([y, cosine * z - sine * x, up], axis=-1) * ORBIT_RADIUS_M
+    offsets: Floats = np.stack([y, cosine * z - sine * x, up], axis=-1)
+    return offsets * ORBIT_RADIUS_M
 
 
 def random_sky(rng: np.random.Generator, t_s: Floats, track_m: Floats, channels: int) -> Sky:

@@ -59,7 +59,7 @@ def _pulse(t_s: Floats, start_s: float, duration_s: float, edge_s: float) -> Flo
 def _track_m(rng: np.random.Generator, t_s: Floats, speed_m_s: float) -> Floats:
     heading_rad = rng.uniform(0, 2 * np.pi) + 1.5 * _wander(rng, t_s.shape, 8.0)
     velocity = np.stack([np.sin(heading_rad), np.cos(heading_rad), 0 * t_s], axis=-1) * speed_m_s
-    return np.cumsum(velocity, axis=0) * STEP_S
+    return np.cumsum(velocity * STEP_S, axis=0, dtype=np.float64)
 
 
 def _cn0_dbhz(rng: np.random.Generator, scenario: Scenario, sky: Sky, t_s: Floats) -> Floats:
@@ -101,7 +101,9 @@ def _counterfeit(rng: np.random.Generator, attack: Attack, t_s: Floats, out: Arr
     pull_m = np.cumsum(speed_m_s * attack.pull_rate_m_s) * STEP_S * rng.choice([-1, 1])
     if attack.pushes_position:
         bearing_rad = rng.uniform(0, 2 * np.pi)
-        pull_m = out.sky.direction @ np.array([np.sin(bearing_rad), np.cos(bearing_rad), 0]) * pull_m
+        pull_m = (
+            out.sky.direction @ np.array([np.sin(bearing_rad), np.cos(bearing_rad), 0]) * pull_m
+        )
 
     if attack.carrier_aligned:
         # Adding -2A cos(theta) at phase theta keeps the sum's magnitude while it turns half round.
@@ -113,7 +115,9 @@ def _counterfeit(rng: np.random.Generator, attack: Attack, t_s: Floats, out: Arr
         phase_rad = 2 * np.pi * (rng.uniform(size=(count, 1)) + error_hz * (t_s - attack.start_s))
         # It copies the power of each signal as it was when it began.
         copied = authentic[:, np.searchsorted(t_s, attack.start_s), None]
-        amplitude = copied * 10 ** ((attack.advantage_db + rng.normal(0, 0.3, (count, 1))) / 20) * rise
+        amplitude = (
+            copied * 10 ** ((attack.advantage_db + rng.normal(0, 0.3, (count, 1))) / 20) * rise
+        )
         error_m = rng.normal(0, 3, (count, 1))
     out.amplitude[:, COUNTERFEIT] = amplitude
     out.delay_m[:, COUNTERFEIT] = error_m + pull_m
@@ -121,7 +125,7 @@ def _counterfeit(rng: np.random.Generator, attack: Attack, t_s: Floats, out: Arr
 
 
 def propagate(scenario: Scenario, rng: np.random.Generator) -> Arrivals:
-    t_s = np.arange(round(scenario.duration_s / STEP_S) + 2) * STEP_S
+    t_s: Floats = np.arange(round(scenario.duration_s / STEP_S) + 2, dtype=np.float64) * STEP_S
     receiver = scenario.receiver
     sky = random_sky(rng, t_s, _track_m(rng, t_s, scenario.speed_m_s), receiver.channels)
     clock_m = np.cumsum(rng.normal(0, 100) + 0.3 * _wander(rng, t_s.shape, 5.0)) * STEP_S

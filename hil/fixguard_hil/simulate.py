@@ -1,4 +1,4 @@
-"""Renders scenarios as GNSS-SDR tracking dumps, so that they enter by the same reader as real ones."""
+"""Renders scenarios as GNSS-SDR tracking dumps, which enter by the same reader as real ones."""
 
 import shutil
 from pathlib import Path
@@ -92,7 +92,9 @@ def simulate(scenario: Scenario, seed: int, folder: Path) -> Row:
         Label(scenario.label),
         group="simulated",
         clean_until_s=attack.start_s if attack else None,
-        alarm_by_s=attack.alarm_by_s if attack and attack.alarm_by_s < scenario.duration_s else None,
+        alarm_by_s=attack.alarm_by_s
+        if attack and attack.alarm_by_s < scenario.duration_s
+        else None,
     )
     save_manifest([row], folder / LABELS)
     for path in earlier:

@@ -1,4 +1,4 @@
-"""One tracking channel with closed loops, a millisecond at a time, from correlations in closed form."""
+"""One tracking channel with closed loops, a millisecond at a time, with no I/Q samples."""
 
 import math
 
@@ -17,8 +17,8 @@ LOST_DBHZ = 27.0
 REACQUISITION_MS = 1500
 
 # Columns of the output, which has one row for each STEP_MS. All zeros: not tracking.
-EARLY, PROMPT, LATE, IN_PHASE, QUADRATURE, CODE_M, CODE_RATE_M_S, CARRIER_RAD, RATE_RAD_S, CN0 = range(
-    10
+EARLY, PROMPT, LATE, IN_PHASE, QUADRATURE, CODE_M, CODE_RATE_M_S, CARRIER_RAD, RATE_RAD_S, CN0 = (
+    range(10)
 )
 
 
@@ -65,7 +65,7 @@ def track(
         speed_m_s = (range_m[step + 1] - range_m[step]) / (STEP_MS * MS)
         if not tracking:
             # Acquisition lands near the strongest path.
-            path = np.argmax(amplitude[:, step])
+            path = int(np.argmax(amplitude[:, step]))
             code_m = range_m[step] + delay_m[path, step] + rng.normal(0.0, 20.0)
             carrier_rad = range_m[step] * RAD_PER_M + rng.uniform(0.0, math.tau)
             drift_rad_s = (phase_rad[path, step + 1] - phase_rad[path, step]) / (STEP_MS * MS)

@@ -12,26 +12,30 @@ from fixguard.manifest import Label, Row
 from fixguard.scan import scan
 
 # Nothing here depends on gain, time or satellite number, which would give the recording away.
+# Each is held within the range in which more of it is more evidence, as a linear model assumes.
+DB = SHARE = 256
 LEVEL_FEATURES = {
-    "correlator": (
-        "early_share",
-        "late_share",
-        "prompt_level_db",
-        "prompt_change_db",
-        "prompt_scatter_db",
-        "prompt_top_rise_db",
-        "spread_rise_db",
-        "ratio_change_share",
-        "delta_change_share",
-        "risen_share",
-        "faded_share",
-        "misshapen_share",
-        "beating_share",
-        "disturbed_share",
-        "code_carrier_common_cm",
-        "code_carrier_error_cm",
-    ),
-    "signal": ("cn0_top_db", "cn0_fourth_db", "peer_count", "peer_level_db", "peer_spread_db"),
+    "correlator": {
+        "early_share": (0, SHARE),
+        "late_share": (0, SHARE),
+        "prompt_level_db": (35 * DB, 55 * DB),
+        "prompt_change_db": (-3 * DB, 6 * DB),
+        "prompt_rise_db": (0, 5 * DB),
+        "prompt_fall_db": (0, 3 * DB),
+        "prompt_excess_db": (0, 3 * DB),
+        "prompt_top_rise_db": (-3 * DB, 6 * DB),
+        "spread_rise_db": (0, 6 * DB),
+        "ratio_change_share": (0, 2 * SHARE),
+        "risen_share": (0, SHARE),
+        "disturbed_share": (0, SHARE),
+    },
+    "signal": {
+        "cn0_top_db": (35 * DB, 60 * DB),
+        "cn0_fourth_db": (30 * DB, 60 * DB),
+        "peer_count": (0, 16),
+        "peer_level_db": (30 * DB, 60 * DB),
+        "peer_spread_db": (0, 4 * DB),
+    },
 }
 # The alarm needs two windows running, so both must be attacks by the deadline.
 LEAD_S = 2.0
@@ -52,7 +56,10 @@ class Windows:
         """That level's features, of the windows that have them all."""
         columns = self.features[:, [FEATURE_IDS[name] for name in LEVEL_FEATURES[level]]]
         whole = (columns != ABSENT).all(axis=1)
-        return Windows(columns[whole], self.attack[whole], self.weight[whole], self.recording[whole])
+        columns = columns.clip(*np.array([*LEVEL_FEATURES[level].values()], np.int16).T)
+        return Windows(
+            columns[whole], self.attack[whole], self.weight[whole], self.recording[whole]
+        )
 
 
 def _windows(row: Row, number: int) -> Windows:

@@ -17,7 +17,9 @@ from fixguard_train.dataset import LEVEL_FEATURES, Windows
 NAME = "logistic-regression"
 FOLDS = 6  # As in the paper, but of whole recordings.
 # Beyond the worst harmless pair of windows, in log-odds: flight has more hours than any data set.
-MARGIN = 1.0
+MARGIN = 0.5
+# The line is drawn where false alarms are rare, not midway between the two classes.
+HARMLESS_WEIGHT = 50
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,7 @@ class Fit:
 
 def _fit(windows: Windows, rows: NDArray[np.bool_]) -> Any:
     attack, weight = windows.attack[rows], windows.weight[rows].copy()
-    for side in (attack, ~attack):
-        weight[side] *= len(weight) / 2 / weight[side].sum()
+    weight[attack] *= weight[~attack].sum() / weight[attack].sum() / HARMLESS_WEIGHT
     pipeline = make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=1000))
     return pipeline.fit(windows.features[rows], attack, logisticregression__sample_weight=weight)
 
@@ -79,7 +80,7 @@ def _fit_level(windows: Windows, level: str) -> Fit:
     pipeline = _fit(windows, np.ones(len(fold), np.bool_))
     pipeline[-1].intercept_ -= threshold
 
-    model = convert(pipeline, windows.features, features=LEVEL_FEATURES[level])
+    model = convert(pipeline, windows.features, features=[*LEVEL_FEATURES[level]])
     p_detect = float(np.mean(scores[windows.attack] > threshold))
     p_false_alarm = float(np.mean(scores[~windows.attack] > threshold))
     provenance = model.provenance | {

@@ -98,7 +98,7 @@ def _record_size(head: bytes) -> int | None:
 
 
 class DumpStream:
-    """One channel's bytes, in pieces of any size, as records. Finds its place again after damage."""
+    """One channel's bytes, in pieces of any size, as records. Resynchronises after damage."""
 
     def __init__(self, record_bytes: int) -> None:
         self._dtype = record_dtype(record_bytes)
@@ -139,8 +139,8 @@ class DumpStream:
 
 def _steps(records: Records) -> NDArray[np.float64]:
     """Samples from each code period's start to the next record's."""
-    whole = np.diff(records[SAMPLES].astype(np.int64))
-    return whole + np.diff(records["aux1"].astype(np.float64))
+    steps: NDArray[np.float64] = np.diff(records[SAMPLES].astype(np.float64) + records["aux1"])
+    return steps
 
 
 def infer_sample_rate_hz(channels: list[Records]) -> float:
@@ -179,6 +179,7 @@ class ChannelDecoder:
         self._last_samples = 0
         self._last_step_ms = 0.0
         self._last_epoch = -1
+        self._last_differed = False
 
     def decode(self, records: Records) -> tuple[NDArray[np.int64], Records]:
         samples = records[SAMPLES].astype(np.int64)
@@ -193,11 +194,18 @@ class ChannelDecoder:
         self._last_samples, self._last_step_ms = int(samples[-1]), float(step_ms[-1])
         self._last_epoch = int(latest[-1])
         with np.errstate(all="ignore"):
-            signals = self._signals(records[keep], period_ms[keep], step_ms[keep])
+            # With extended integration the magnitudes are sums, while I and Q stay one period's.
+            # In noise the two can agree by chance, but not twice running.
+            single = np.hypot(records["Prompt_I"], records["Prompt_Q"])
+            differs = np.append(self._last_differed, np.abs(records["abs_P"] / single - 1) > 1e-4)
+            self._last_differed = bool(differs[-1])
+            integration_ms = np.where(differs[1:] | differs[:-1], period_ms.clip(max=20), 1)
+            locked = step_ms <= 2 * period_ms + 100
+            signals = self._signals(records[keep], integration_ms[keep], locked[keep])
         return epoch[keep] * EPOCH_US, signals
 
     def _signals(
-        self, records: Records, period_ms: NDArray[np.float64], step_ms: NDArray[np.float64]
+        self, records: Records, integration_ms: NDArray[np.float64], locked: NDArray[np.bool_]
     ) -> Records:
         signals = np.zeros(len(records), SIGNAL)
         on_l1 = np.abs(records["code_freq_chips"] - CHIP_RATE_HZ) < 1000
@@ -206,10 +214,7 @@ class ChannelDecoder:
         signals["system"] = np.where(galileo, System.GALILEO, System.GPS)
         signals["band"] = np.where(on_l1, Band.L1, Band.L5)
 
-        # With extended integration the magnitudes are sums, while I and Q stay one period's.
-        single = np.hypot(records["Prompt_I"], records["Prompt_Q"])
-        summed = np.abs(records["abs_P"] / single - 1) > 1e-3
-        integration_ms = np.clip(np.rint(np.where(summed | galileo, period_ms, 1)), 1, 255)
+        integration_ms = np.rint(integration_ms).clip(1, 255)
         signals["integration_ms"] = integration_ms
         for field, name in [("early", "abs_E"), ("prompt", "abs_P"), ("late", "abs_L")]:
             signals[field] = np.clip(records[name] * self._scale / integration_ms, 0, MAX_MAGNITUDE)
@@ -220,10 +225,12 @@ class ChannelDecoder:
         # A code period starts at a whole millisecond of satellite time, so the rest is the range.
         samples = records[SAMPLES] % np.float64(self._rate_hz) + records["aux1"]
         range_mm = samples / self._rate_hz % 1e-3 * (LIGHT_M_S * 1000)
-        carrier_mm = records["acc_carrier_phase_rad"] * np.float64(L1_WAVELENGTH_M * 1000 / math.tau)
+        carrier_mm = records["acc_carrier_phase_rad"] * np.float64(
+            L1_WAVELENGTH_M * 1000 / math.tau
+        )
         put(signals, "range_mm", SignalHas.RANGE, range_mm, on_l1)
         put(signals, "carrier_mm", SignalHas.CARRIER, carrier_mm, on_l1)
-        signals["lock_ms"] = np.where(step_ms > 2 * period_ms + 100, 0, LOCK_HELD_MS)
+        signals["lock_ms"] = np.where(locked, LOCK_HELD_MS, 0)
         return signals
 
 

@@ -1,4 +1,4 @@
-"""NMEA 0183 sentences, a whole chunk at a time. The framer has found them and checked their sums."""
+"""NMEA 0183 sentences, a whole chunk at a time. The framer has found and checked them."""
 
 from dataclasses import dataclass
 
@@ -266,7 +266,11 @@ class NmeaDecoder:
         systems = _SYSTEMS[key]
         bands = _BANDS[systems, signal_id[row]]
         known = bands != UNKNOWN
-        row, elevation_deg, cn0_dbhz = row[known], elevation_deg[named][known], cn0_dbhz[named][known]
+        row, elevation_deg, cn0_dbhz = (
+            row[known],
+            elevation_deg[named][known],
+            cn0_dbhz[named][known],
+        )
 
         signals = np.zeros(len(row), SIGNAL)
         signals["system"] = systems[known]

@@ -6,6 +6,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from io import BufferedIOBase, BufferedReader
 from pathlib import Path
 
 from fixguard.observations import Batch
@@ -27,6 +28,13 @@ class Damage:
         return self.places > 0 or self.cut_short
 
 
+def _unpacked(raw: BufferedReader) -> BufferedIOBase:
+    magic = raw.peek(6)
+    if magic.startswith(b"\x1f\x8b"):
+        return gzip.GzipFile(fileobj=raw)
+    return lzma.LZMAFile(raw) if magic.startswith(b"\xfd7zXZ\x00") else raw
+
+
 class Recording(ABC):
     """Read once, by iterating. `format` and `damage` are final only at the end."""
 
@@ -42,14 +50,7 @@ class Recording(ABC):
         """The file's content, unpacked if it is gzip or xz, up to wherever it breaks off."""
         size = max(path.stat().st_size, 1)
         with path.open("rb") as raw:
-            magic = raw.peek(6)
-            stream = (
-                gzip.GzipFile(fileobj=raw)
-                if magic.startswith(b"\x1f\x8b")
-                else lzma.LZMAFile(raw)
-                if magic.startswith(b"\xfd7zXZ\x00")
-                else raw
-            )
+            stream = _unpacked(raw)
             chunk = bytearray()
             try:
                 while piece := stream.read1(PIECE_BYTES):

@@ -100,7 +100,13 @@ def _placed(t_s: Table) -> Records:
 def _solutions(navsol: Table, t_s: Table) -> Records:
     reports = _placed(t_s)
     fixed = (navsol[11] > 0) & (np.abs(navsol[3:11]) < 2e7).all(axis=0)
-    put(reports, "fix_type", ReportHas.FIX_TYPE, np.where(fixed, FixType.THREE_D, FixType.NONE), True)
+    put(
+        reports,
+        "fix_type",
+        ReportHas.FIX_TYPE,
+        np.where(fixed, FixType.THREE_D, FixType.NONE),
+        True,
+    )
     reports["position"][fixed] = np.rint(navsol[3:6].T[fixed] * 100)
     reports["velocity_mm_s"][fixed] = np.rint(navsol[7:10].T[fixed].clip(-1e6, 1e6) * 1000)
     reports["present"][fixed] |= int(ReportHas.ECEF | ReportHas.VELOCITY)

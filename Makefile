@@ -1,0 +1,39 @@
+# `make demo` and `make test` do all their own set-up.
+PYTHON ?= python3
+BIN := .venv/bin
+BUILT_FROM := pyproject.toml constraints.txt CMakeLists.txt tools/write_bindings.py \
+              $(wildcard firmware/*/*.[ch])
+# The seed and size of the shipped model's training set.
+MODEL_SEED := 1
+MODEL_RECORDINGS := 1200
+
+.PHONY: demo test bench model packages clean
+
+demo: .venv/installed
+	$(BIN)/fixguard demo
+
+test: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest -n auto
+
+bench: .venv/installed
+	for script in bench/*.py; do $(BIN)/python $$script || exit 1; done
+
+model: .venv/installed
+	rm -rf build/training
+	$(BIN)/fixguard simulate random --count $(MODEL_RECORDINGS) --seed $(MODEL_SEED) --out build/training
+	$(BIN)/fixguard train build/training/MANIFEST.tsv --out detect/fixguard/default_model.json
+	rm -rf build/training
+
+packages:
+	@sh tools/install_packages.sh "$(PYTHON)"
+
+.venv/installed: $(BUILT_FROM) | packages
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+clean:
+	rm -rf .venv build dist fixguard-demo

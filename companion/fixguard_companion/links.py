@@ -1,0 +1,296 @@
+"""Serial, TCP and UDP links that never block and reconnect with back-off."""
+
+import errno
+import logging
+import os
+import select
+import socket
+from abc import ABC, abstractmethod
+
+import serial
+
+from fixguard.errors import FixguardError, describe
+
+log = logging.getLogger(__name__)
+
+DEFAULT_BAUD = 115_200
+FIRST_RETRY_S = 0.25
+MAX_RETRY_S = 4.0
+CONNECT_TIMEOUT_S = 5.0
+READ_BYTES = 1 << 16
+MAX_UNSENT_BYTES = 1 << 12  # A flag that has waited longer than this takes to send is old news.
+MAX_UDP_PEERS = 8
+MAX_DATAGRAMS = 64  # For one read, so that a flood cannot starve the other links.
+
+
+class Link(ABC):
+    """Call poll() whenever `waits_on` is readable, and at least a few times a second."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.up = False
+        self.problem: str | None = None
+        self.greeting = b""  # Sent on each connection.
+        self._retry_at_s = 0.0
+        self._retry_s = FIRST_RETRY_S
+        self._now_s = 0.0
+        self._unsent = b""
+
+    @property
+    @abstractmethod
+    def waits_on(self) -> list[int]: ...
+
+    @abstractmethod
+    def _open(self) -> bool:
+        """False while a connection is under way."""
+
+    @abstractmethod
+    def _read(self) -> bytes: ...
+
+    @abstractmethod
+    def _write(self, data: bytes) -> int: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def poll(self, now_s: float) -> bytes:
+        self._now_s = now_s
+        try:
+            if not self.up and now_s >= self._retry_at_s and self._open():
+                self.up, self._unsent = True, self.greeting
+            if not self.up:
+                return b""
+            self._flush()
+            data = self._read()
+        except BlockingIOError:
+            return b""
+        except OSError as error:
+            self._fail(error)
+            return b""
+        if data:
+            # Only data proves a link: a port that accepts and hangs up must still be backed off.
+            self._retry_s = FIRST_RETRY_S
+            if self.problem:
+                log.info("%s: connected", self.name)
+            self.problem = None
+        return data
+
+    def send(self, frame: bytes) -> None:
+        """A frame that cannot be sent is dropped whole."""
+        if self.up and len(self._unsent) < MAX_UNSENT_BYTES:
+            self._unsent += frame
+            try:
+                self._flush()
+            except OSError as error:
+                self._fail(error)
+
+    def _flush(self) -> None:
+        if self._unsent:
+            try:
+                self._unsent = self._unsent[self._write(self._unsent) :]
+            except BlockingIOError:
+                return
+
+    def _fail(self, error: OSError) -> None:
+        problem = os.strerror(error.errno) if error.errno and error.errno > 0 else describe(error)
+        if problem != self.problem:
+            log.warning("%s: %s; retrying", self.name, problem)
+        self.problem, self.up = problem, False
+        self.close()
+        self._retry_at_s = self._now_s + self._retry_s
+        self._retry_s = min(self._retry_s * 2, MAX_RETRY_S)
+
+
+class SerialLink(Link):
+    def __init__(self, name: str, device: str, baud: int) -> None:
+        super().__init__(name)
+        self.baud = baud
+        self._device = device
+        self._port: serial.Serial | None = None
+
+    @property
+    def waits_on(self) -> list[int]:
+        return [self._port.fileno()] if self._port else []
+
+    def _open(self) -> bool:
+        try:
+            self._port = serial.Serial(self._device, self.baud, timeout=0)
+        except ValueError as error:
+            raise OSError(str(error)) from error
+        return True
+
+    def _read(self) -> bytes:
+        if not select.select(self.waits_on, [], [], 0)[0]:
+            return b""
+        if data := os.read(self.waits_on[0], READ_BYTES):
+            return data
+        raise OSError("the device has gone")
+
+    def _write(self, data: bytes) -> int:
+        return os.write(self.waits_on[0], data)
+
+    def close(self) -> None:
+        if self._port:
+            self._port.close()
+        self._port = None
+
+
+class SocketLink(Link):
+    def __init__(self, name: str, host: str, port: int) -> None:
+        super().__init__(name)
+        self._address = (host, port)
+        self._socket: socket.socket | None = None
+
+    @property
+    def waits_on(self) -> list[int]:
+        return [self._socket.fileno()] if self._socket and self.up else []
+
+    def _create(self, kind: socket.SocketKind) -> socket.socket:
+        self._socket = socket.socket(socket.AF_INET, kind)
+        self._socket.setblocking(False)
+        return self._socket
+
+    def close(self) -> None:
+        if self._socket:
+            self._socket.close()
+        self._socket = None
+
+
+class TcpClient(SocketLink):
+    _started_s = 0.0
+
+    def _open(self) -> bool:
+        connection = self._socket
+        if connection is None:
+            connection = self._create(socket.SOCK_STREAM)
+            _tune(connection)
+            self._started_s = self._now_s
+            status = connection.connect_ex(self._address)
+            if status not in (0, errno.EINPROGRESS):
+                raise OSError(status, os.strerror(status))
+        if not select.select([], [connection], [], 0)[1]:
+            if self._now_s - self._started_s > CONNECT_TIMEOUT_S:
+                raise TimeoutError("no answer")
+            return False
+        if status := connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            raise OSError(status, os.strerror(status))
+        return True
+
+    def _read(self) -> bytes:
+        assert self._socket
+        if data := self._socket.recv(READ_BYTES):
+            return data
+        raise OSError("the other end closed the connection")
+
+    def _write(self, data: bytes) -> int:
+        assert self._socket
+        return self._socket.send(data)
+
+
+def _tune(connection: socket.socket) -> None:
+    """Sends at once, and notices within ten seconds a peer that has lost power."""
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in [("TCP_KEEPIDLE", 5), ("TCP_KEEPINTVL", 1), ("TCP_USER_TIMEOUT", 10_000)]:
+        if hasattr(socket, name):
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+
+
+class TcpServer(TcpClient):
+    """Serves one peer at a time."""
+
+    _listener: socket.socket | None = None
+
+    @property
+    def waits_on(self) -> list[int]:
+        if self._listener and not self.up and self._now_s >= self._retry_at_s:
+            return [self._listener.fileno()]
+        return super().waits_on
+
+    def _open(self) -> bool:
+        if self._listener is None:
+            self._listener = socket.create_server(self._address)
+            self._listener.setblocking(False)
+        self._socket, _ = self._listener.accept()
+        self._socket.setblocking(False)
+        _tune(self._socket)
+        self._listener.close()
+        self._listener = None
+        return True
+
+    def close(self) -> None:
+        super().close()
+        if self._listener:
+            self._listener.close()
+        self._listener = None
+
+
+class UdpLink(SocketLink):
+    """Listening, it answers whoever has lately spoken; otherwise it talks to one address."""
+
+    def __init__(self, name: str, host: str, port: int, *, listens: bool) -> None:
+        super().__init__(name, host, port)
+        self._listens = listens
+        self._peers: dict[tuple[str, int], None] = {}
+
+    def _open(self) -> bool:
+        connection = self._create(socket.SOCK_DGRAM)
+        if self._listens:
+            connection.bind(self._address)
+        else:
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
+            self._peers = {(socket.gethostbyname(self._address[0]), self._address[1]): None}
+        return True
+
+    def _read(self) -> bytes:
+        assert self._socket
+        datagrams = []
+        try:
+            for _ in range(MAX_DATAGRAMS):
+                data, peer = self._socket.recvfrom(READ_BYTES)
+                datagrams.append(data)
+                if self._listens:
+                    self._peers.pop(peer, None)
+                    self._peers[peer] = None
+                    if len(self._peers) > MAX_UDP_PEERS:
+                        del self._peers[next(iter(self._peers))]
+        except BlockingIOError:
+            pass
+        return b"".join(datagrams)
+
+    def _write(self, data: bytes) -> int:
+        assert self._socket
+        for peer in self._peers:
+            self._socket.sendto(data, peer)
+        return len(data)
+
+
+def _address(spec: str, text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not (port.isdecimal() and 0 < int(port) < 65536):
+        raise FixguardError(f"{spec}: expected HOST:PORT, with a port from 1 to 65535")
+    try:
+        host.encode("idna")
+    except UnicodeError as error:
+        raise FixguardError(f"{spec}: {host!r} is not a host name") from error
+    return host or "127.0.0.1", int(port)
+
+
+def make_link(spec: str) -> Link:
+    """`spec` as pymavlink spells it. With no host, it is the loopback."""
+    scheme, colon, rest = spec.partition(":")
+    match scheme.lower() if colon else "":
+        case "tcp":
+            return TcpClient(spec, *_address(spec, rest))
+        case "tcpin":
+            return TcpServer(spec, *_address(spec, rest))
+        case "udp" | "udpin":
+            return UdpLink(spec, *_address(spec, rest), listens=True)
+        case "udpout" | "udpbcast":
+            return UdpLink(spec, *_address(spec, rest), listens=False)
+    device, comma, baud = spec.partition(",")
+    if "/" not in scheme or (comma and not (baud.isdecimal() and 0 < int(baud) <= 20_000_000)):
+        raise FixguardError(
+            f"{spec}: expected /dev/DEVICE[,BAUD], or tcp:, tcpin:, udpin: or udpout: and HOST:PORT"
+        )
+    return SerialLink(spec, device, int(baud) if comma else DEFAULT_BAUD)

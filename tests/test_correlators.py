@@ -1,0 +1,163 @@
+"""The simulator, the GNSS-SDR reader and the correlator checks."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import scipy.io
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fixguard.errors import FixguardError
+from fixguard.evaluation import judge_row
+from fixguard.model_file import load_model
+from fixguard.observations import L1_WAVELENGTH_M, SIGNAL, join
+from fixguard.readers import open_recording
+from fixguard.readers.gnss_sdr import RECORD, DumpStream, infer_sample_rate_hz
+from fixguard.scan import scan
+from fixguard_hil.scenario import BUILT_IN, Receiver, Scenario
+from fixguard_hil.simulate import render, simulate
+
+
+def write(folder, channels):
+    for number, records in enumerate(channels):
+        (folder / f"trk_ch{number}.dat").write_bytes(records.tobytes())
+    return folder
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("receiver", [Receiver(), Receiver(integration_ms=20, pll_hz=10, dll_hz=1)])
+def test_built_in_scenarios(name, receiver, tmp_path):
+    row = simulate(replace(BUILT_IN[name], receiver=receiver), 0, tmp_path)
+    outcome = judge_row(row, load_model())
+    assert outcome.failure is None
+    assert row.label == "spoofed" or "suspect" not in [e.state for e in outcome.scan.events]
+
+
+@pytest.mark.parametrize("record_hz", [1, 5, 10, 50])
+@pytest.mark.parametrize("name", ["overpowered", "carrier-aligned", "gain-steps", "multipath"])
+def test_any_rate(name, record_hz, tmp_path):
+    scenario = replace(BUILT_IN[name], receiver=Receiver(record_hz=record_hz))
+    assert judge_row(simulate(scenario, 1, tmp_path), load_model()).failure is None
+
+
+def test_same_seed_same_recording():
+    first, again, other = (render(Scenario(10), seed)[0].tobytes() for seed in (1, 1, 2))
+    assert first == again != other
+
+
+def test_loops_have_the_noise_that_theory_gives():
+    receiver = Receiver(zenith_cn0_dbhz=44, horizon_loss_db=0, ripple_db=0, channels=1)
+    records = render(Scenario(200, receiver=receiver), 3)[0][500:]
+    cn0_hz = 10 ** (records["CN0_SNV_dB_Hz"].mean() / 10)
+    code_m = (records["aux2"] + records["aux1"]) / 4e6 % 0.02 * 299_792_458
+    carrier_m = records["acc_carrier_phase_rad"] * L1_WAVELENGTH_M / (2 * np.pi)
+    # Kaplan and Hegarty's jitter of a non-coherent code loop with one chip from Early to Late.
+    jitter_m = 293.05 * np.sqrt(receiver.dll_hz / (2 * cn0_hz) * (1 + 2 / (1e-3 * cn0_hz)))
+    assert np.std(code_m - carrier_m) == pytest.approx(jitter_m, rel=0.2)
+    assert 10 * np.log10(cn0_hz) == pytest.approx(44, abs=2)
+
+
+@pytest.mark.parametrize("gain", [1e-6, 1e5])
+def test_gain_changes_nothing(gain, tmp_path):
+    channels = render(BUILT_IN["matched"], 0)
+    expected = scan(write(tmp_path, channels), load_model()).events
+    for records in channels:
+        for name in ("abs_E", "abs_P", "abs_L", "Prompt_I", "Prompt_Q"):
+            records[name] *= gain
+    assert scan(write(tmp_path, channels), load_model()).events == expected
+
+
+@pytest.mark.parametrize(("name", "alarm"), [("clean-static", False), ("carrier-aligned", True)])
+def test_front_end_with_two_oscillators(name, alarm, tmp_path):
+    channels = render(BUILT_IN[name], 0)
+    for records in channels:
+        records["acc_carrier_phase_rad"] -= 2 * np.pi * 40 * records["aux2"] / 4e6
+        records["carrier_doppler_hz"] += 40
+    found = scan(write(tmp_path, channels), load_model()).alarm
+    assert (found is not None) is alarm
+    assert not alarm or found.t_s > 64
+
+
+def test_simulate_spares_real_dumps(tmp_path):
+    (tmp_path / "trk_ch0.dat").write_bytes(b"real")
+    with pytest.raises(FixguardError, match="did not simulate"):
+        simulate(Scenario(10), 0, tmp_path)
+    assert (tmp_path / "trk_ch0.dat").read_bytes() == b"real"
+
+
+@pytest.fixture(scope="module")
+def dump():
+    return render(Scenario(10), 0)[0]
+
+
+@given(st.integers(96, 20_000), st.integers(1, 300), st.integers(1, 5000))
+def test_lost_bytes_cost_only_their_records(dump, at, lost, piece):
+    data = dump.tobytes()
+    data = data[:at] + data[at + lost :]
+    stream = DumpStream(96)
+    parts = [stream.feed(data[start : start + piece]) for start in range(0, len(data), piece)]
+    records = join([*parts, stream.feed(b"", last=True)], RECORD)
+    assert len(records) >= len(dump) - lost // 96 - 3
+    assert records[-1] == dump[-1]
+    assert stream.damaged_bytes == len(data) - 96 * len(records)
+
+
+@pytest.mark.parametrize(("name", "size", "rate_hz"), [("rec02", 108, 2.6e6), ("rec05", 96, 4e6)])
+def test_sample_rate_of_real_dumps(corpus, name, size, rate_hz):
+    records = DumpStream(size).feed((corpus / "correlator" / name / "trk_ch0.dat").read_bytes())
+    assert infer_sample_rate_hz([records]) == infer_sample_rate_hz([records[-500:]]) == rate_hz
+
+
+@pytest.mark.parametrize("version", ["0.0.17", "0.0.21"])
+def test_mat_and_dat_are_the_same(corpus, version, tmp_path):
+    signals = []
+    for suffix in ("dat", "mat"):
+        (tmp_path / suffix).mkdir()
+        shutil.copy(corpus / "gnss-sdr-formats" / version / f"trk_ch0.{suffix}", tmp_path / suffix)
+        signals.append(
+            join([b.signals for b in open_recording(tmp_path / suffix)], SIGNAL).tolist()
+        )
+    assert signals[0] == signals[1]
+    assert len(signals[0]) > 1000
+
+
+def write_observables(folder, drift_m_s):
+    """A static receiver in the layout of TEXBAT's files, with the code pushed from 30 s."""
+    t_s, prn = (
+        a.ravel() for a in np.meshgrid(np.arange(1, 300) / 5, np.arange(1, 9), indexing="ij")
+    )
+    carrier_m = 100 * prn * t_s
+    range_m = 2e7 + carrier_m + drift_m_s * (t_s - 30).clip(0)
+    doppler_hz, cycles = -100 * prn / L1_WAVELENGTH_M, carrier_m / L1_WAVELENGTH_M
+    columns = [
+        0,
+        t_s,
+        1705,
+        t_s // 1,
+        t_s % 1,
+        doppler_hz,
+        cycles,
+        range_m,
+        38 + prn * 1.5,
+        1,
+        0,
+        6,
+        0,
+        prn,
+    ]
+    scipy.io.savemat(folder / "channel.mat", {"channel": np.array(np.broadcast_arrays(*columns))})
+    return folder
+
+
+@pytest.mark.parametrize(("drift_m_s", "state"), [(0, "trusted"), (1.2, "spoofed")])
+def test_texbat_observables(drift_m_s, state, tmp_path):
+    result = scan(write_observables(tmp_path, drift_m_s), None)
+    assert (result.format, result.events[-1].state) == ("grid", state)
+
+
+def test_damaged_texbat_file_is_named(tmp_path):
+    (write_observables(tmp_path, 0) / "navsol.mat").write_bytes(b"MATLAB 5.0")
+    with pytest.raises(FixguardError, match=r"navsol\.mat is not a readable"):
+        scan(tmp_path, None)
