@@ -1,4 +1,4 @@
-"""A receiver's byte stream, from a file or a live link: UBX, NMEA and RTCM in any mixture."""
+"""A receiver's byte stream, from a file or a live link: UBX or SBF, NMEA and RTCM, mixed."""
 
 from collections.abc import Iterator
 
@@ -8,10 +8,12 @@ from fixguard._core import ffi, lib
 from fixguard.observations import REPORT, SIGNAL, Batch, dtype_of, join
 from fixguard.readers.nmea import NmeaDecoder
 from fixguard.readers.recording import Damage
+from fixguard.readers.sbf import SbfDecoder, find_runs
 
 SENTENCE = dtype_of("fg_sentence_t")
 MAX_BATCH_REPORTS = 1 << 13
 MAX_BATCH_SIGNALS = 1 << 15
+FIRST_LOOK_BYTES = 1 << 14  # Shows a UBX file for what it is, which spares it the search for SBF.
 
 
 class ReceiverStream:
@@ -22,10 +24,15 @@ class ReceiverStream:
         self._timeline = ffi.new("fg_timeline_t *")
         lib.fg_timeline_init(self._timeline)
         self._nmea = NmeaDecoder()
-        self._pending = b""
+        self._sbf = SbfDecoder()
+        self._is_sbf = False
+        self._unsorted = b""  # May begin an SBF block.
+        self._pending = b""  # Is not SBF.
 
     @property
     def format(self) -> str | None:
+        if self._is_sbf:
+            return "sbf"
         if self._ubx.framer.ubx_frames:
             return "ubx"
         return "nmea" if self._ubx.framer.nmea_sentences else None
@@ -33,12 +40,41 @@ class ReceiverStream:
     @property
     def damage(self) -> Damage:
         framer = self._ubx.framer
-        return Damage(framer.damaged_bytes, framer.damaged_spans + self._ubx.malformed)
+        return Damage(
+            framer.damaged_bytes + self._sbf.malformed_bytes,
+            framer.damaged_spans + self._ubx.malformed + self._sbf.malformed,
+        )
 
     def feed(
         self, data: bytes, *, last: bool = False, host_us: int = lib.FG_NO_HOST_TIME
     ) -> Iterator[Batch]:
         """`last` gives up on an unfinished frame. `host_us` is a live link's monotonic clock."""
+        if self.format is None and len(data) > FIRST_LOOK_BYTES and b"@" in data:
+            yield from self.feed(data[:FIRST_LOOK_BYTES], host_us=host_us)
+            data = data[FIRST_LOOK_BYTES:]
+        data, self._unsorted = self._unsorted + data, b""
+        # No receiver speaks both, and UBX that looked like the start of a block would be held up.
+        if self.format == "ubx":
+            yield from self._frames(data, last, host_us)
+            return
+        runs, sorted_bytes = find_runs(data, last)
+        self._unsorted = data[sorted_bytes:]
+        at = row = 0
+        if runs:
+            self._is_sbf = True
+            batch = self._sbf.decode(data, [block for run in runs for block in run.blocks])
+        for run in runs:
+            yield from self._frames(data[at : run.start], True, host_us)
+            self._ubx.framer.context = 0  # A good block ends any damage, as the framer's own do.
+            reports = batch.reports[row : row + len(run.blocks)]
+            at, row = run.end, row + len(reports)
+            if len(reports):
+                placed = ffi.from_buffer("fg_report_t[]", reports)
+                lib.fg_timeline_place(self._timeline, placed, len(reports), host_us)
+                yield Batch(reports, batch.signals)
+        yield from self._frames(data[at:sorted_bytes], last, host_us)
+
+    def _frames(self, data: bytes, last: bool, host_us: int) -> Iterator[Batch]:
         self._pending += data
         while self._pending:
             chunk = self._pending
