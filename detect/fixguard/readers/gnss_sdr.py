@@ -26,6 +26,8 @@ from fixguard.observations import (
 )
 from fixguard.readers.recording import Recording
 
+Timed = tuple[NDArray[np.int64], Records]  # One channel's times in microseconds, and its signals.
+
 # Names as in the .mat files; offsets as dll_pll_veml_tracking::log_data() writes them.
 FIELDS = {
     "abs_VE": ("<f4", 0),
@@ -86,7 +88,7 @@ def _next_record(data: bytes, start: int) -> int | None:
     return None
 
 
-def _record_size(head: bytes) -> int | None:
+def find_record_size(head: bytes) -> int | None:
     start = _next_record(head, 0)
     if start is None:
         return None
@@ -181,7 +183,7 @@ class ChannelDecoder:
         self._last_epoch = -1
         self._last_differed = False
 
-    def decode(self, records: Records) -> tuple[NDArray[np.int64], Records]:
+    def decode(self, records: Records) -> Timed:
         samples = records[SAMPLES].astype(np.int64)
         step_ms = np.diff(samples, prepend=self._last_samples) * (1000 / self._rate_hz)
         # A dropped record must not pass for a longer integration.
@@ -256,7 +258,7 @@ class TrackingDumps(Recording):
             raise FixguardError(f"the folder holds more than {MAX_CHANNELS} tracking dumps")
 
     def _dump_record_size(self, path: Path) -> int | None:
-        return _record_size(next(self._chunks(path, BLOCK_RECORDS * 16), b""))
+        return find_record_size(next(self._chunks(path, BLOCK_RECORDS * 16), b""))
 
     def _read_dump(self, path: Path, record_bytes: int) -> Iterator[Records]:
         stream = DumpStream(record_bytes)
@@ -305,7 +307,20 @@ class TrackingDumps(Recording):
         )
 
 
-def _merge(channels: list[Iterator[tuple[NDArray[np.int64], Records]]]) -> Iterator[Batch]:
+def split_at(block: Timed, horizon_us: int) -> tuple[Timed, Timed]:
+    """What lies up to the horizon, and what lies beyond."""
+    t_us, signals = block
+    cut = np.searchsorted(t_us, horizon_us, side="right")
+    return (t_us[:cut], signals[:cut]), (t_us[cut:], signals[cut:])
+
+
+def interleave(blocks: list[Timed]) -> Batch:
+    t_us = np.concatenate([t_us for t_us, _ in blocks])
+    order = np.argsort(t_us, kind="stable")
+    return group_epochs(t_us[order], join([part for _, part in blocks], SIGNAL).take(order))
+
+
+def _merge(channels: list[Iterator[Timed]]) -> Iterator[Batch]:
     """Interleaves the channels by time, holding one block of each."""
     held = dict.fromkeys(channels, (np.zeros(0, np.int64), np.zeros(0, SIGNAL)))
     while True:
@@ -318,12 +333,8 @@ def _merge(channels: list[Iterator[tuple[NDArray[np.int64], Records]]]) -> Itera
         if not held:
             return
         horizon_us = min(t_us[-1] for t_us, _ in held.values())
-        times, parts = [], []
-        for channel, (t_us, signals) in held.items():
-            cut = np.searchsorted(t_us, horizon_us, side="right")
-            times.append(t_us[:cut])
-            parts.append(signals[:cut])
-            held[channel] = (t_us[cut:], signals[cut:])
-        t_us = np.concatenate(times)
-        order = np.argsort(t_us, kind="stable")
-        yield group_epochs(t_us[order], join(parts, SIGNAL).take(order))
+        due = []
+        for channel, block in held.items():
+            before, held[channel] = split_at(block, horizon_us)
+            due.append(before)
+        yield interleave(due)
