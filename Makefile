@@ -16,7 +16,7 @@ test: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n 3 --dist loadgroup
 
 bench: .venv/installed
 	for script in bench/*.py; do $(BIN)/python $$script || exit 1; done

@@ -31,6 +31,8 @@ FUNCTIONS = [
     "fg_judge_weigh",
     "fg_judge_wait",
     "fg_judge_set_on_ground",
+    "fg_judge_set_blind",
+    "fg_judge_restore",
     "fg_judge_clear",
 ]
 STATE = ["fg_timeline_t", "fg_monitor_t", "fg_features_t", "fg_evidence_t", "fg_judge_t"]

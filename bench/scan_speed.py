@@ -13,6 +13,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from pymavlink import mavutil
+from pysbf2 import SBFReader
 from pyubx2 import UBXReader
 
 from fixguard.model_file import load_model
@@ -25,6 +27,11 @@ RECORDED = [
     "receiver/gpsd/ublox-zed-f9p_hpg1.11.log",
     "receiver/antispooflib/COM3___9600_240828_032120.ubx",
     "receiver/rome-phone-nmea/true_11am_10min.txt",
+    "receiver/sbfparser/log_0000.sbf",
+    "flight/dronekit/flight.tlog",
+    "sitl/px4_clean.tlog.xz",
+    "flight/dronekit/log171.bin",
+    "flight/olivieri/2021-12-08_15-42-00.bin",
 ]
 SIMULATE = (
     "from flights import Flight; import sys; sys.stdout.buffer.write(Flight(5).cruise(600).data)"
@@ -41,9 +48,17 @@ def best_cpu_s(job: Callable[[], object], runs: int) -> float:
     return min(times_s)
 
 
-def parse_with_pyubx2(path: Path) -> int:
+def parse_with_peer(path: Path) -> str:
+    """Returns the peer's name."""
+    if path.suffix in (".tlog", ".bin"):
+        log = mavutil.mavlink_connection(str(path))
+        while log.recv_msg():
+            pass
+        return "pymavlink"
     with path.open("rb") as stream:
-        return sum(1 for _ in UBXReader(stream, quitonerror=0))
+        for _ in (SBFReader if path.suffix == ".sbf" else UBXReader)(stream, quitonerror=0):
+            pass
+    return "pysbf2" if path.suffix == ".sbf" else "pyubx2"
 
 
 def command_cost(path: Path) -> tuple[float, float]:
@@ -59,16 +74,17 @@ def command_cost(path: Path) -> tuple[float, float]:
 
 
 def compare(name: str, content: bytes, scratch: Path) -> None:
-    path, longer = scratch / "log", scratch / "longer"
+    path, longer = scratch / name.removesuffix(".xz").removesuffix(".gz"), scratch / "longer"
     path.write_bytes(content)
     longer.write_bytes(content * 10)
     model = load_model()
     ours_s = best_cpu_s(lambda: scan(path, model), 5)
-    peer_s = best_cpu_s(lambda: parse_with_pyubx2(path), 1)
+    peers: list[str] = []
+    peer_s = best_cpu_s(lambda: peers.append(parse_with_peer(path)), 1 if len(content) > 4e6 else 2)
     (wall_s, peak_mb), (_, longer_mb) = command_cost(path), command_cost(longer)
     print(
-        f"{name}, {len(content) / 1e6:.1f} MB: {ours_s:.3f} s against pyubx2's {peer_s:.2f} s,"
-        f" {peer_s / ours_s:.0f} times as fast; whole command {wall_s:.2f} s and {peak_mb:.0f} MB,"
+        f"{name}, {len(content) / 1e6:.1f} MB: {ours_s:.3f} s against {peers[0]}'s {peer_s:.2f} s,"
+        f" {peer_s / ours_s:.1f} times as fast; whole command {wall_s:.2f} s and {peak_mb:.0f} MB,"
         f" {longer_mb:.0f} MB at ten times the size"
     )
 

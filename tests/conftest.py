@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -49,3 +50,30 @@ def fixguard(*arguments):
     assert "Traceback" not in done.err, done.err
     assert "Warning" not in done.err, done.err
     return done
+
+
+@pytest.fixture
+def rig(tmp_path):
+    """Starts a scripted autopilot and the daemon, and waits until GNSS is trusted."""
+    from flights import Flight
+    from rig import Autopilot, Line, Watch
+
+    with ExitStack() as stack:
+
+        def start(vehicle, *options, link="udp", receiver=None, run=True):
+            line = Line(link, tmp_path)
+            stack.callback(line.unplug)
+            autopilot = Autopilot(vehicle, line)
+            if receiver:
+                autopilot.flight, autopilot.receiver = Flight(5), Line(receiver, tmp_path)
+                stack.callback(autopilot.receiver.unplug)
+                options += ("--receiver", autopilot.receiver.spec)
+            stack.callback(autopilot.stop)
+            watch = Watch(tmp_path, "--mavlink", line.spec, *options)
+            stack.callback(watch.stop, kill=True)
+            if run:
+                watch.start()
+                autopilot.hear("GNSS trusted")
+            return autopilot, watch
+
+        yield start

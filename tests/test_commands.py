@@ -155,8 +155,7 @@ def test_misspelt_deadline_is_not_ignored(tmp_path):
 
 
 def test_corpus(corpus):
-    formats = [f"--format={name}" for name in ("ubx", "nmea", "gnss-sdr")]
-    done = fixguard("evaluate", corpus / "MANIFEST.tsv", *formats)
+    done = fixguard("evaluate", corpus / "MANIFEST.tsv")
     assert done.status == 0, done.out
 
 

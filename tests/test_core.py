@@ -153,7 +153,7 @@ def test_primary_signals_displace_others():
     flight.cn0_dbhz[flight.primary & (flight.satellite > 32)] = 0
     for batch in ReceiverStream().feed(flight.cruise(5).data):
         detector.observe(batch)
-    assert peers == [64] * 4
+    assert set(peers) == {64}
 
 
 @pytest.mark.parametrize("rate_hz", [1, 10])
@@ -163,9 +163,18 @@ def test_judging_at_the_end_of_each_epoch_changes_nothing(rate_hz):
     stream, detector, events = ReceiverStream(), Detector(None), []
     for epoch in flight.cruise(15).epochs:
         for batch in stream.feed(epoch):
-            assert detector.observe(batch) == []
+            events += detector.observe(batch)
         events += detector.end_epoch()
     assert events == flight.events
+
+
+def test_window_closes_with_its_last_message():
+    flight = Flight(10).cruise(30)
+    flight.north_m += 100
+    detector = Detector(None)
+    for batch in ReceiverStream().feed(flight.cruise(0.1).data):
+        detector.observe(batch)
+    assert detector.verdict.state == "spoofed"
 
 
 def test_report_may_not_point_outside_its_signals():

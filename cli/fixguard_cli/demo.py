@@ -12,9 +12,8 @@ from fixguard.model import Model
 from fixguard_cli import scan, train
 from fixguard_cli.output import ALARM, OK, counting, print_table, say
 from fixguard_codegen import emit_c
+from fixguard_companion.config import Config
 from fixguard_companion.daemon import Daemon
-from fixguard_companion.links import make_link
-from fixguard_companion.sources import Replay
 from fixguard_hil.campaign import simulate_campaign
 from fixguard_hil.scenario import BUILT_IN
 from fixguard_hil.simulate import simulate
@@ -26,10 +25,14 @@ REPLAY_SPEED = 100
 
 def _heard_on_the_ground(recording: Path, model: Model) -> list[tuple[str, str]]:
     """Runs the daemon against a ground station's socket on the loopback."""
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as station:
+    with (
+        socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as station,
+        tempfile.TemporaryDirectory() as state,
+    ):
         station.bind(("127.0.0.1", 0))
-        link = make_link(f"udpout:127.0.0.1:{station.getsockname()[1]}")
-        Daemon(link, Replay(recording, REPLAY_SPEED), model, lambda _: None).run()
+        link = f"udpout:127.0.0.1:{station.getsockname()[1]}"
+        config = Config(link, str(recording), state_dir=Path(state))
+        Daemon(config, model, lambda _: None, REPLAY_SPEED).run()
         station.setblocking(False)
         parser = mavlink.MAVLink(None)
         heard = []

@@ -35,6 +35,23 @@ class _Version(argparse.Action):
         parser.exit()
 
 
+def _add_wiring(sub: Parser) -> None:
+    sub.add_argument("--mavlink", metavar="CONN", help="the autopilot, as pymavlink spells it")
+    sub.add_argument(
+        "--receiver",
+        metavar="SOURCE",
+        help="DEVICE[,BAUD], tcp:HOST:PORT, gpsd, gnss-sdr:FOLDER, gnss-sdr-udp:PORT or a file",
+    )
+    sub.add_argument("--system", type=int, metavar="ID", help="default: the first autopilot heard")
+    sub.add_argument("--action", choices=["warn", "deny-gnss"], help="default: warn")
+    sub.add_argument("--fallback-mode", metavar="MODE", help="a mode that needs no GNSS")
+    for flag, summary in [
+        ("--arming-veto", "keep PX4 from arming during an alarm"),
+        ("--set-up-ublox", "turn on the receiver's messages, in its RAM"),
+    ]:
+        sub.add_argument(flag, action="store_const", const=True, help=summary)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="fixguard",
@@ -45,7 +62,10 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, *, judges: bool = False, json: bool = True) -> Parser:
-        sub = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
+        sub = commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
+        )
+        sub.set_defaults(module=name)
         if judges:
             models = sub.add_mutually_exclusive_group()
             models.add_argument(
@@ -95,16 +115,31 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--seed", type=natural, default=0, metavar="N")
     sub.add_argument("--count", type=natural, metavar="N", help="recordings, for 'random'")
 
-    sub = command("watch", "judge a live receiver and raise flags over MAVLink", judges=True)
-    sub.add_argument("--mavlink", required=True, metavar="CONN", help="as pymavlink spells it")
-    sub.add_argument(
-        "--receiver",
-        required=True,
-        metavar="SOURCE",
-        help="DEVICE[,BAUD], tcp:HOST:PORT or a recording",
+    watch = command(
+        "watch", "judge a vehicle's GNSS live, and raise flags over MAVLink", judges=True
     )
-    sub.add_argument("--action", choices=["warn"], default="warn")
-    sub.add_argument("--speed", type=positive, default=1.0, help="of a replayed recording")
+    watch.add_argument("--speed", type=positive, default=1.0, help="of a replayed recording")
+    doctor = command(
+        "doctor", "say what is wired, what is active, and what is missing", judges=True
+    )
+    doctor.add_argument("--duration", type=positive, default=8.0, metavar="S", help="to listen for")
+    for sub in (watch, doctor):
+        _add_wiring(sub)
+    orders = {
+        "status": "show the daemon's verdict",
+        "clear": "clear the alarm",
+        "restore": "give GNSS back to the autopilot",
+    }
+    for sub in (watch, doctor, *(command(name, summary) for name, summary in orders.items())):
+        sub.add_argument("--config", type=Path, metavar="F.toml")
+        sub.add_argument("--state-dir", metavar="DIR", help="default: $XDG_STATE_HOME/fixguard")
+        if sub not in (watch, doctor):
+            sub.set_defaults(module="order")
+
+    sub = command(
+        "template", "print the configuration, systemd unit or ArduPilot script", json=False
+    )
+    sub.add_argument("kind", choices=["toml", "service", "lua"])
     return parser
 
 
@@ -113,7 +148,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Starting OpenBLAS's threads takes longer than any of our small matrices would on one.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
-        status: int = importlib.import_module(f"fixguard_cli.{args.command}").run(args)
+        status: int = importlib.import_module(f"fixguard_cli.{args.module}").run(args)
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

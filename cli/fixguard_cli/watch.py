@@ -3,26 +3,34 @@
 import logging
 import signal
 from argparse import Namespace
+from contextlib import suppress
 
+from fixguard.model import Model
 from fixguard.verdict import State, Verdict
 from fixguard_cli.output import ALARM, OK, print_json, say
 from fixguard_cli.scan import chosen_model
+from fixguard_companion.config import KEYS, Config, load_config
 from fixguard_companion.daemon import Daemon
-from fixguard_companion.links import make_link
-from fixguard_companion.sources import make_source
+
+
+def configured(args: Namespace) -> tuple[Config, Model | None]:
+    options = {key: value for key, value in vars(args).items() if key in KEYS and key != "model"}
+    config = load_config(args.config, options)
+    args.model = args.model or config.model
+    return config, chosen_model(args)
 
 
 def run(args: Namespace) -> int:
     logging.basicConfig(level=logging.INFO, format="fixguard: %(message)s")
 
     def show(verdict: Verdict) -> None:
-        if args.json:
-            print_json(verdict.to_json())
-        else:
-            say(f"{verdict.t_s:9.1f} s  {verdict.state:8}  {'; '.join(verdict.reasons)}")
+        with suppress(OSError):  # A closed terminal or a full disk must not end the watch.
+            if args.json:
+                print_json(verdict.to_json())
+            else:
+                say(f"{verdict.t_s:9.1f} s  {verdict.state:8}  {'; '.join(verdict.reasons)}")
 
-    source = make_source(args.receiver, args.speed)
-    daemon = Daemon(make_link(args.mavlink), source, chosen_model(args), show)
+    daemon = Daemon(*configured(args), show, args.speed)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: setattr(daemon, "stopping", True))
     daemon.run()

@@ -1,81 +1,190 @@
-"""The loop of `fixguard watch`."""
+"""`fixguard watch`: joins the wiring to the flags, the failsafe, the latch and the recorder."""
 
-import select
+import json
+import logging
 import time
 from collections.abc import Callable
+from contextlib import ExitStack, closing
 
 from pymavlink.dialects.v20 import all as mavlink
 
-from fixguard.detector import Detector
+from fixguard.errors import describe
+from fixguard.flight_record import Kind
 from fixguard.model import Model
-from fixguard.verdict import Verdict
-from fixguard_companion.flags import COMPONENT, Flags
-from fixguard_companion.links import Link
-from fixguard_companion.sources import LiveReceiver, Replay
+from fixguard.readers.mavlink_frames import Frame
+from fixguard.verdict import State, Verdict
+from fixguard_companion.config import Config
+from fixguard_companion.control import MAVLINK_ORDERS, Listener, Order, notify_systemd
+from fixguard_companion.failsafe import Failsafe, failsafe_problem
+from fixguard_companion.flags import Flags, active_levels
+from fixguard_companion.recorder import Recorder
+from fixguard_companion.signing import TICKS_PER_S
+from fixguard_companion.store import Store
+from fixguard_companion.wiring import COMPONENT, Wiring
 
-TICK_S = 0.02
-# A receiver sends each epoch as one burst; this much silence ends it.
-QUIET_S = 0.05
+log = logging.getLogger(__name__)
+
+WARNING = mavlink.MAV_SEVERITY_WARNING
+# The stored signing time runs this far ahead, so that it is ahead of all that has been sent.
+SIGNING_LEAD_S = 30
 
 
 class Daemon:
     def __init__(
         self,
-        link: Link,
-        source: LiveReceiver | Replay,
+        config: Config,
         model: Model | None,
         on_change: Callable[[Verdict], None],
+        speed: float = 1.0,
     ) -> None:
-        self.detector = Detector(model)
         self.stopping = False
-        self._link = link
-        self._source = source
+        self._config = config
         self._on_change = on_change
-        self._mavlink = mavlink.MAVLink(None, srcSystem=1, srcComponent=COMPONENT)
-        self._mavlink.robust_parsing = True
-        self._found_vehicle = False
-        self._flags = Flags(self._send)
-        self._heard_s = self._data_s = time.monotonic()
-        self._heard_us = 0
+        with ExitStack() as opened:
+            self._store = opened.enter_context(closing(Store(config.state_dir)))
+            wiring = self._wiring = opened.enter_context(
+                closing(Wiring(config, model, self._store.state, speed))
+            )
+            self._listener = self._listen(opened)
+            self._opened = opened.pop_all()
+        self.detector = wiring.session.detector
+        limit_bytes = 0 if wiring.replay else config.recorder_mb * 10**6
+        self._recorder = Recorder(
+            config.state_dir / "recordings", limit_bytes, lambda: wiring.setup
+        )
+        self._flags = Flags(wiring.send, self.detector)
+        self._failsafe = Failsafe(config, wiring.vehicle, self._store, self._say)
+        wiring.on_verdict, wiring.on_command = self._announce, self._take_command
+        wiring.on_input = self._recorder.record
+        self._alarmed_us = 0
+        self._was_present = self._was_armed = False
+        self._warned: set[str] = set()
+
+    def _listen(self, opened: ExitStack) -> Listener | None:
+        try:
+            return opened.enter_context(closing(Listener(self._config.state_dir)))
+        except OSError as error:  # Detection matters more than the command line.
+            log.warning("cannot take orders from the command line: %s", describe(error))
+            return None
 
     def run(self) -> None:
         """Until `stopping` is set or a replay ends."""
-        links = [link for link in (self._link, self._source.link) if link]
-        try:
-            while not (self.stopping or self._source.ended):
-                self._step(time.monotonic())
-                select.select([fd for link in links for fd in link.waits_on], [], [], TICK_S)
-            self._announce(self.detector.end_stream())
-        finally:
-            for link in links:
-                link.close()
+        wiring = self._wiring
+        notify_systemd("READY=1")
+        self._set_gpio(self.detector.verdict)
+        with self._opened:
+            try:
+                while not (self.stopping or (wiring.replay and wiring.replay.ended)):
+                    self._step()
+                if wiring.replay:
+                    wiring.announce(self.detector.end_stream())
+            finally:
+                self._write_status(running=False)
+                self._recorder.close(wiring.host_us)
 
-    def _step(self, now_s: float) -> None:
-        detector = self.detector
-        for message in self._mavlink.parse_buffer(self._link.poll(now_s)) or []:
-            if (
-                isinstance(message, mavlink.MAVLink_heartbeat_message)
-                and message.autopilot != mavlink.MAV_AUTOPILOT_INVALID
-                and not self._found_vehicle
-            ):
-                self._found_vehicle = True
-                self._mavlink.srcSystem = message.get_srcSystem()
-        for batch in self._source.poll(now_s):
-            self._announce(detector.observe(batch))
-            self._data_s = now_s
-        # Only time that advances is news: a receiver may repeat one epoch for ever.
-        if detector.now_us > self._heard_us:
-            self._heard_s, self._heard_us = now_s, detector.now_us
-        if now_s - self._data_s > QUIET_S:
-            self._announce(detector.end_epoch())
-        self._announce(detector.wait(self._heard_us + round((now_s - self._heard_s) * 1e6)))
-        self._flags.tick(now_s, detector.verdict, detector.active_checks)
+    def _step(self) -> None:
+        ticked = self._wiring.step()
+        attack_seen = self.detector.alarmed_us != self._alarmed_us
+        if not (ticked or attack_seen):
+            return
+        self._alarmed_us = self.detector.alarmed_us
+        boot_s = self._wiring.session.vehicle.out.boot_s
+        alarm = self.detector.verdict.state is State.SPOOFED
+        self._failsafe.step(alarm=alarm, attack_seen=attack_seen, boot_s=boot_s)
+        self._follow_vehicle()
+        if self._listener and (order := self._listener.poll()):
+            self._obey(order)
+            self._listener.answer(self._status(running=True))
+        if self._flags.tick(self._wiring.vehicle.now_s, boot_s or 0.0):
+            notify_systemd("WATCHDOG=1")
+            self._write_status(running=True)
+            self._housekeep()
 
-    def _announce(self, changes: list[Verdict]) -> None:
-        for verdict in changes:
-            self._flags.change(verdict, self.detector.active_checks)
-            self._on_change(verdict)
+    def _follow_vehicle(self) -> None:
+        vehicle, config = self._wiring.vehicle, self._config
+        if vehicle.armed and not self._was_armed:
+            self._flags.arming(vehicle.now_s)
+        elif vehicle.present and not self._was_present:
+            self._flags.greet(vehicle.now_s)
+        self._was_present, self._was_armed = vehicle.present, vehicle.armed
+        if config.system is None and self._wiring.session.vehicle.other_systems:
+            self._warn_once(f"fixguard: 2 vehicles, watching system {vehicle.system}")
+        if vehicle.present and (problem := failsafe_problem(config, vehicle.airframe)):
+            self._warn_once(f"fixguard: {problem}")
 
-    def _send(self, message: mavlink.MAVLink_message) -> None:
-        self._link.send(message.pack(self._mavlink))
-        self._mavlink.seq = (self._mavlink.seq + 1) % 256
+    def _housekeep(self) -> None:
+        state, signatures = self._store.state, self._wiring.signatures
+        if (
+            signatures
+            and (now := signatures.next_timestamp()) + 5 * TICKS_PER_S > state.signing_timestamp
+        ):
+            state.signing_timestamp = now + SIGNING_LEAD_S * TICKS_PER_S
+            self._store.save()
+        if self._recorder.problem:
+            self._warn_once("fixguard: cannot record, still watching")
+
+    def _say(self, severity: int, text: str) -> None:
+        self._flags.say(severity, text)
+        log.warning("%s", text)
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            self._say(WARNING, text)
+
+    def _announce(self, verdict: Verdict) -> None:
+        # The flag goes first: the disk can take a while.
+        self._flags.change(verdict, self._wiring.vehicle.now_s)
+        self._set_gpio(verdict)
+        alarm = list(self._wiring.setup.alarm)
+        if alarm != self._store.state.alarm:
+            self._store.state.alarm = alarm
+            if not self._store.save():
+                self._warn_once("fixguard: cannot store the alarm")
+        self._write_status(running=True)
+        self._on_change(verdict)
+
+    def _set_gpio(self, verdict: Verdict) -> None:
+        if path := self._config.gpio_file:
+            try:
+                path.write_bytes(b"1\n" if verdict.state is State.SPOOFED else b"0\n")
+            except OSError as error:
+                self._warn_once(f"fixguard: GPIO: {error.strerror}")
+
+    def _take_command(self, frame: Frame) -> None:
+        command, system, component = frame.fields[7:10]
+        if (system, component) == (self._wiring.vehicle.system, COMPONENT):
+            order = MAVLINK_ORDERS.get(command)
+            result = mavlink.MAV_RESULT_ACCEPTED if order else mavlink.MAV_RESULT_UNSUPPORTED
+            self._wiring.send(
+                mavlink.MAVLink_command_ack_message(command, result, 0, 0, *frame[:2])
+            )
+            self._obey(order)
+
+    def _obey(self, order: Order | None) -> None:
+        if order is Order.CLEAR and self.detector.verdict.state is State.SPOOFED:
+            self._recorder.record(Kind.CLEAR, self._wiring.host_us)
+            cut = "; GNSS is still cut" if self._failsafe.gnss_cut else ""
+            self._say(WARNING, f"Alarm cleared by the operator{cut}")
+            self._wiring.announce(self._wiring.session.clear_alarm())
+        elif order is Order.RESTORE and not self._failsafe.ask_restore():
+            self._say(WARNING, "fixguard has not cut GNSS")
+
+    def _status(self, *, running: bool) -> bytes:
+        verdict, active = self.detector.verdict, self.detector.active_checks if running else ()
+        if not running and verdict.state is not State.SPOOFED:
+            verdict = Verdict(verdict.t_s, State.UNKNOWN, lack="fixguard has stopped")
+        document = {
+            **verdict.to_json(),
+            "running": running,
+            "written_unix_s": round(time.time(), 3),
+            "levels": active_levels(active),
+            "checks": [check.name for check in active],
+            "gnss_cut": self._failsafe.gnss_cut,
+            "recorder_problem": self._recorder.problem,
+        }
+        return (json.dumps(document) + "\n").encode()
+
+    def _write_status(self, *, running: bool) -> None:
+        path = self._config.status_file or self._config.state_dir / "status.json"
+        self._recorder.replace_file(path, self._status(running=running))

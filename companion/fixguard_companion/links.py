@@ -17,10 +17,10 @@ DEFAULT_BAUD = 115_200
 FIRST_RETRY_S = 0.25
 MAX_RETRY_S = 4.0
 CONNECT_TIMEOUT_S = 5.0
-READ_BYTES = 1 << 16
+READ_BYTES = 1 << 13  # For one read, so that a flood cannot starve the other links.
+DATAGRAM_BYTES = 1 << 16
 MAX_UNSENT_BYTES = 1 << 12  # A flag that has waited longer than this takes to send is old news.
 MAX_UDP_PEERS = 8
-MAX_DATAGRAMS = 64  # For one read, so that a flood cannot starve the other links.
 
 
 class Link(ABC):
@@ -29,6 +29,7 @@ class Link(ABC):
     def __init__(self, name: str) -> None:
         self.name = name
         self.up = False
+        self.baud: int | None = None  # None if the line's speed is no limit.
         self.problem: str | None = None
         self.greeting = b""  # Sent on each connection.
         self._retry_at_s = 0.0
@@ -114,7 +115,7 @@ class SerialLink(Link):
 
     def _open(self) -> bool:
         try:
-            self._port = serial.Serial(self._device, self.baud, timeout=0)
+            self._port = serial.Serial(self._device, self.baud or DEFAULT_BAUD, timeout=0)
         except ValueError as error:
             raise OSError(str(error)) from error
         return True
@@ -231,6 +232,7 @@ class UdpLink(SocketLink):
     def __init__(self, name: str, host: str, port: int, *, listens: bool) -> None:
         super().__init__(name, host, port)
         self._listens = listens
+        self.framed = False  # Whether to put each datagram's length, as a uint32, before it.
         self._peers: dict[tuple[str, int], None] = {}
 
     def _open(self) -> bool:
@@ -245,10 +247,12 @@ class UdpLink(SocketLink):
     def _read(self) -> bytes:
         assert self._socket
         datagrams = []
+        room = READ_BYTES
         try:
-            for _ in range(MAX_DATAGRAMS):
-                data, peer = self._socket.recvfrom(READ_BYTES)
-                datagrams.append(data)
+            while room > 0:
+                data, peer = self._socket.recvfrom(DATAGRAM_BYTES)
+                datagrams.append(len(data).to_bytes(4, "little") + data if self.framed else data)
+                room -= len(data) + 32
                 if self._listens:
                     self._peers.pop(peer, None)
                     self._peers[peer] = None

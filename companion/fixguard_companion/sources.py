@@ -1,38 +1,35 @@
 """Where the daemon's receiver observations come from: a live link or a replayed recording."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from fixguard.errors import FixguardError
 from fixguard.observations import Batch
-from fixguard.readers import open_recording
-from fixguard.readers.receiver import ReceiverStream
+from fixguard.readers import is_flight_record, open_recording
 from fixguard.scan import LOGGING_GAP_US
-from fixguard_companion.links import Link, make_link
+from fixguard.session import ReceiverKind
+from fixguard_companion.links import Link, UdpLink, make_link
 
-
-class LiveReceiver:
-    """UBX and NMEA. It only listens."""
-
-    ended = False
-
-    def __init__(self, link: Link) -> None:
-        self.link = link
-        self._stream = ReceiverStream()
-
-    def poll(self, now_s: float) -> list[Batch]:
-        return list(self._stream.feed(self.link.poll(now_s), host_us=round(now_s * 1e6)))
+GPSD_ADDRESS = "127.0.0.1:2947"
+# Raw level 2 passes on the receiver's own bytes, binary or not.
+GPSD_WATCH = b'?WATCH={"enable":true,"raw":2};\n'
 
 
 class Replay:
-    """A recording at `speed` times its own pace, without its logging gaps."""
-
-    link = None
+    """A receiver's recording at `speed` times its own pace, without its logging gaps."""
 
     def __init__(self, path: Path, speed: float) -> None:
-        self._batches: Iterator[Batch] = iter(open_recording(path))
-        self._batch = next(self._batches, None)
+        try:
+            recording = None if is_flight_record(path) else open_recording(path)
+            if recording is None or recording.format in ("tlog", "ulog", "dataflash"):
+                raise FixguardError("it is not a receiver's recording; give it to 'fixguard scan'")
+            self._batches: Iterator[Batch] = (batch for batch in recording if len(batch.reports))
+            self._batch = next(self._batches, None)
+        except FixguardError as error:
+            raise FixguardError(f"{path}: {error}") from error
         self._speed = speed
         self._start_s: float | None = None
         self._skipped_us = 0.0
@@ -42,22 +39,39 @@ class Replay:
         return self._batch is None
 
     def poll(self, now_s: float) -> list[Batch]:
-        if self._batch is None:
+        batch = self._batch
+        if batch is None:
             return []
         self._start_s = now_s if self._start_s is None else self._start_s
         until_us = (now_s - self._start_s) * self._speed * 1e6 + self._skipped_us
-        reports, signals = self._batch.reports, self._batch.signals
-        if reports["t_us"][0] - until_us > LOGGING_GAP_US:
-            self._skipped_us += reports["t_us"][0] - until_us
-        due = int(np.searchsorted(np.maximum.accumulate(reports["t_us"]), until_us, side="right"))
-        rest = reports[due:]
-        self._batch = Batch(rest, signals) if len(rest) else next(self._batches, None)
-        return [Batch(reports[:due], signals)] if due else []
+        times_us = np.maximum.accumulate(batch.reports["t_us"])
+        if times_us[0] - until_us > LOGGING_GAP_US:
+            self._skipped_us += times_us[0] - until_us
+        due = int(np.searchsorted(times_us, until_us, side="right"))
+        rest = batch.reports[due:]
+        self._batch = replace(batch, reports=rest) if len(rest) else next(self._batches, None)
+        return [replace(batch, reports=batch.reports[:due])] if due else []
 
 
-def make_source(spec: str, speed: float) -> LiveReceiver | Replay:
+def make_source(spec: str, speed: float) -> tuple[ReceiverKind, Link | Replay]:
     path = Path(spec)
-    names_link = ":" in spec or "," in spec or spec.startswith("/dev/")
-    if path.is_file() or path.is_dir() or not (names_link or path.exists()):
-        return Replay(path, speed)
-    return LiveReceiver(make_link(spec))
+    if path.is_file() or path.is_dir():
+        return ReceiverKind.BYTES, Replay(path, speed)
+    scheme, _, rest = spec.partition(":")
+    if scheme == "gpsd":
+        link = make_link(f"tcp:{rest.removeprefix('//') or GPSD_ADDRESS}")
+        link.name, link.greeting = spec, GPSD_WATCH
+        return ReceiverKind.BYTES, link
+    if scheme == ReceiverKind.DUMPS and rest:
+        from fixguard_companion.dump_follower import DumpFollower
+
+        return ReceiverKind.DUMPS, DumpFollower(Path(rest))
+    if scheme == ReceiverKind.MONITOR:
+        link = make_link(f"udpin:{rest}")
+        assert isinstance(link, UdpLink)
+        link.name, link.framed = spec, True
+        return ReceiverKind.MONITOR, link
+    # A device may be plugged in later, but a file that is not there is a mistake.
+    if path.suffix[1:].isalpha() and not (rest or spec.startswith("/dev/") or path.exists()):
+        raise FixguardError(f"{spec}: No such file or directory")
+    return ReceiverKind.BYTES, make_link(spec)

@@ -4,14 +4,17 @@ import os
 from pathlib import Path
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
+    """Unless `durable`, a power cut may still lose it."""
     target = path.resolve()
     partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as stream:
             stream.write(content)
-            os.fsync(stream.fileno())
+            stream.flush()
+            if durable:
+                os.fsync(stream.fileno())
         partial.replace(target)
     except OSError as error:
         if partial.exists():

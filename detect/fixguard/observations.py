@@ -4,14 +4,17 @@
 set in the record's `present`: absent is not zero.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum, IntFlag
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fixguard._core import ffi, lib
+from fixguard.motion.samples import Sample
 
 Records = NDArray[np.void]
 
@@ -85,6 +88,7 @@ class SignalHas(IntFlag):
     CARRIER = lib.FG_SIGNAL_CARRIER
     RANGE_RATE = lib.FG_SIGNAL_RANGE_RATE
     CORRELATORS = lib.FG_SIGNAL_CORRELATORS
+    SOFTWARE = lib.FG_SIGNAL_SOFTWARE
 
 
 class ReportHas(IntFlag):
@@ -106,10 +110,16 @@ class ReportHas(IntFlag):
 
 @dataclass(frozen=True)
 class Batch:
-    """Reports in time order, and the signals that they index."""
+    """Reports in time order and the signals that they index; `motion` came before them."""
 
     reports: Records
     signals: Records
+    motion: Sequence[Sample] = ()
+
+    @property
+    def times_us(self) -> NDArray[np.int64]:
+        motion_us = np.fromiter(map(itemgetter(0), self.motion), np.float64) * 1e6
+        return np.append(motion_us.round().astype(np.int64), self.reports["t_us"])
 
 
 def put(

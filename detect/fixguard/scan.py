@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from fixguard.detector import Detector, FeatureSink
 from fixguard.errors import FixguardError, describe
 from fixguard.model import Model
-from fixguard.readers import open_recording
-from fixguard.readers.recording import Damage
+from fixguard.readers import is_flight_record, open_recording
+from fixguard.readers.recording import Damage, Source
 from fixguard.verdict import Check, State, Verdict
 
 # Shorter dropouts are part of the recording, and count as time that was not trusted.
 LOGGING_GAP_US = 30_000_000
+ProgressSink = Callable[[float], None]
 
 
 @dataclass(frozen=True)
@@ -64,45 +65,85 @@ class Scan:
         }
 
 
+class _Extent:
+    """How far a recording reaches, and where it has gaps."""
+
+    def __init__(self) -> None:
+        self.gaps: list[tuple[float, float]] = []
+        self.end_us = 0
+        self._started = False
+
+    def add(self, times_us: NDArray[np.int64]) -> None:
+        if len(times_us):
+            start_us = self.end_us if self._started else max(times_us[0], 0)
+            t_us = np.maximum.accumulate(np.append(start_us, times_us))
+            self.end_us, self._started = int(t_us[-1]), True
+            for at in np.flatnonzero(np.diff(t_us) > LOGGING_GAP_US):
+                self.gaps.append((float(t_us[at] / 1e6), float(t_us[at + 1] / 1e6)))
+
+
+def _result(
+    path: Path, source: Source, detector: Detector, events: list[Verdict], extent: _Extent
+) -> Scan:
+    if not any(detector.judgements):
+        raise FixguardError(
+            f"it is {source.format}, but has no message with a fix, signals or RF state"
+        )
+    return Scan(
+        path,
+        source.format,
+        max(extent.end_us / 1e6, events[-1].t_s),
+        extent.gaps,
+        detector.used_checks,
+        events,
+        source.damage,
+        detector.dropped_signals,
+    )
+
+
+def _scan_recording(
+    path: Path, model: Model | None, on_progress: ProgressSink, on_features: FeatureSink | None
+) -> Scan:
+    detector, extent = Detector(model, on_features), _Extent()
+    events = [detector.verdict]
+    recording = open_recording(path)
+    for batch in recording:
+        extent.add(batch.times_us)
+        events += detector.observe(batch)
+        on_progress(recording.progress)
+    return _result(path, recording, detector, events + detector.end_stream(), extent)
+
+
+def _scan_flight_record(
+    path: Path, model: Model | None, on_progress: ProgressSink, on_features: FeatureSink | None
+) -> Scan:
+    from fixguard.flight_record import FlightRecord
+
+    record, extent = FlightRecord(path), _Extent()
+    events = [Verdict(0.0, State.UNKNOWN)]
+    for count, changes in enumerate(record.replay(model, on_features)):
+        events += changes
+        if count % 4096 == 0:
+            on_progress(record.progress)
+    if record.session is None:
+        raise FixguardError("the recording holds nothing")
+    extent.end_us = record.session.detector.evidence_us
+    return _result(path, record, record.session.detector, events, extent)
+
+
 def scan(
     path: Path,
     model: Model | None,
     *,
-    on_progress: Callable[[float], None] | None = None,
+    on_progress: ProgressSink = lambda _: None,
     on_features: FeatureSink | None = None,
 ) -> Scan:
     """With no model, the rules judge alone. Raises FixguardError, which names the path."""
-    detector = Detector(model, on_features)
-    events = [detector.verdict]
-    gaps: list[tuple[float, float]] = []
-    end_us = 0
     try:
-        recording = open_recording(path)
-        for batch in recording:
-            t_us = np.maximum.accumulate(np.append(end_us, batch.reports["t_us"]))
-            end_us = int(t_us[-1])
-            for at in np.flatnonzero(np.diff(t_us) > LOGGING_GAP_US):
-                gaps.append((float(t_us[at] / 1e6), float(t_us[at + 1] / 1e6)))
-            events += detector.observe(batch)
-            if on_progress:
-                on_progress(recording.progress)
-        events += detector.end_stream()
-        if not detector.window_count:
-            raise FixguardError(
-                f"it is {recording.format}, but has no message with a fix, signals or RF state"
-            )
+        judge = _scan_flight_record if is_flight_record(path) else _scan_recording
+        return judge(path, model, on_progress, on_features)
     except OSError as error:
         named = error.filename is not None
         raise FixguardError(describe(error) if named else f"{path}: {describe(error)}") from error
     except FixguardError as error:
         raise FixguardError(f"{path}: {error}") from error
-    return Scan(
-        path,
-        recording.format,
-        end_us / 1e6,
-        gaps,
-        detector.used_checks,
-        events,
-        recording.damage,
-        detector.dropped_signals,
-    )

@@ -31,6 +31,13 @@ class Check:
 
 # In the order in which reasons are given: the most telling first.
 CHECKS = (
+    Check("position", "motion", "position jumped or drifted"),
+    Check("imu", "motion", "velocity contradicts the IMU"),
+    Check("barometer", "motion", "height contradicts the barometer"),
+    Check("gnss_time", "motion", "time left the autopilot's clock"),
+    Check("second_gnss", "motion", "the two receivers disagree"),
+    Check("optical_flow", "motion", "motion contradicts optical flow"),
+    Check("visual_odometry", "motion", "motion contradicts visual odometry"),
     Check("position_velocity", "signal", "position contradicts velocity"),
     Check("clock_step", "signal", "ranges or clock jumped"),
     Check("band_split", "signal", "bands disagree on satellite range"),
@@ -42,15 +49,19 @@ CHECKS = (
     Check("peak_power", "correlator", "correlation peaks rose together"),
     Check("peak_shape", "correlator", "correlation peaks distorted"),
     Check("model", "", "classifier sees an attack"),
+    Check("stored_alarm", "", "alarm from an earlier run"),
+    Check("airspeed", "", "velocity contradicts airspeed"),
     Check("time_step", "", "GNSS time jumped"),
     Check("receiver_flag", "", "receiver reports spoofing"),
     Check("jamming", "", "jamming"),
     Check("no_fix", "", "no position fix"),
+    Check("autopilot_fix", "", "autopilot has no good fix"),
     Check("weak_signals", "", "too few strong signals"),
     Check("fade", "", "signals faded"),
 )
 STALE_REASON = "no recent data to judge"
 _BITS = [(1 << check.id, check) for check in CHECKS]
+CHECK_IDS = {check.name: check.id for check in CHECKS}
 
 
 def checks_in(mask: int) -> tuple[Check, ...]:
@@ -62,11 +73,11 @@ class Verdict:
     t_s: float
     state: State
     causes: tuple[Check, ...] = ()
-    stale: bool = False  # Unknown because the evidence stopped, not because none has come yet.
+    lack: str | None = None  # Why it is unknown, if evidence has stopped.
 
     @property
     def reasons(self) -> list[str]:
-        return [STALE_REASON] if self.stale else [check.reason for check in self.causes]
+        return [self.lack] if self.lack else [check.reason for check in self.causes]
 
     def to_json(self) -> dict[str, object]:
         return {"t_s": self.t_s, "state": self.state.value, "reasons": self.reasons}

@@ -1,6 +1,7 @@
 #include "fg_checks.h"
 
 #include <stdbool.h>
+#include <string.h>
 
 #include "fg_math.h"
 #include "fg_observation.h"
@@ -10,7 +11,7 @@
 #define KNOWN(name) (FEATURE(name) != FG_ABSENT)
 #define PERCENT(percent) ((percent) * 256 / 100)
 
-static fg_finding_t finding(bool available, bool doubt, bool attack) {
+static uint8_t finding(bool available, bool doubt, bool attack) {
     if (attack || doubt) {
         return attack ? FG_FINDING_ATTACK : FG_FINDING_DOUBT;
     }
@@ -31,7 +32,7 @@ static bool faded(const int16_t *features) {
 }
 
 /// An obstruction takes signal away, but only a transmitter adds power: 3 dB doubles it.
-static fg_finding_t jamming(const int16_t *features) {
+static uint8_t jamming(const int16_t *features) {
     const bool power = FEATURE(POWER_RISE_DB) >= FG_DB(3) || FEATURE(FLOOR_RISE_DB) >= FG_DB(3) ||
                        FEATURE(AGC_FALL_SHARE) >= PERCENT(25) ||
                        FEATURE(NOISE_RISE_SHARE) >= PERCENT(50) ||
@@ -43,7 +44,7 @@ static fg_finding_t jamming(const int16_t *features) {
 }
 
 /// An antenna loses 6 to 10 dB from zenith to horizon, which spreads a real sky by 3 dB or more.
-static fg_finding_t cn0_spread(const int16_t *features) {
+static uint8_t cn0_spread(const int16_t *features) {
     const int32_t peers = FEATURE(PEER_COUNT);
     if (peers < 6) {
         return FG_FINDING_UNAVAILABLE;
@@ -67,7 +68,7 @@ static fg_finding_t cn0_spread(const int16_t *features) {
 }
 
 /// Leaving an obstruction restores the best satellites to the open-sky level, and no further.
-static fg_finding_t cn0_rise(const int16_t *features) {
+static uint8_t cn0_rise(const int16_t *features) {
     if (!KNOWN(CN0_TOP_RISE_DB)) {
         return FG_FINDING_UNAVAILABLE;
     }
@@ -84,7 +85,7 @@ static fg_finding_t cn0_rise(const int16_t *features) {
 
 /// An obstruction dims every system, and a jammer on L1 dims GPS first. A spoofer that cannot
 /// forge the other systems drowns them, and GPS stays or grows.
-static fg_finding_t constellation(const int16_t *features) {
+static uint8_t constellation(const int16_t *features) {
     const bool drowned = FEATURE(SYSTEM_LOSS_DB) >= FG_DB(15);
     return finding(KNOWN(SYSTEM_LOSS_DB) && KNOWN(GPS_RISE_DB),
                    drowned && FEATURE(GPS_RISE_DB) >= FG_DB(-1),
@@ -93,7 +94,7 @@ static fg_finding_t constellation(const int16_t *features) {
 
 /// Real signals lie under the noise and add no power. Power that is noise costs C/N0; power that
 /// adds C/N0 carries the satellites' codes.
-static fg_finding_t band_power(const int16_t *features) {
+static uint8_t band_power(const int16_t *features) {
     const int32_t change_db = FEATURE(CN0_CHANGE_DB);
     const int32_t top_db = FEATURE(CN0_TOP_RISE_DB);
     // Measured power is steady to 0.3 dB. AGC counts are coarse, and follow out-of-band signals.
@@ -110,7 +111,7 @@ static fg_finding_t band_power(const int16_t *features) {
 /// Code and carrier travel the same path. The ionosphere parts them by centimetres a second, and
 /// multipath by metres, but differently for each satellite. The limit is 0.35 m/s for eight
 /// seconds.
-static fg_finding_t code_carrier(const int16_t *features) {
+static uint8_t code_carrier(const int16_t *features) {
     const int32_t common_cm = FEATURE(CODE_CARRIER_COMMON_CM);
     const bool common = common_cm >= 280 && common_cm >= 5 * FEATURE(CODE_CARRIER_ERROR_CM);
     // A push of position moves each satellite its own way, as reflections from all sides would.
@@ -119,14 +120,14 @@ static fg_finding_t code_carrier(const int16_t *features) {
 }
 
 /// No oscillator jumps by half a microsecond, and no vehicle moves four ranges at a stroke.
-static fg_finding_t clock_step(const int16_t *features) {
+static uint8_t clock_step(const int16_t *features) {
     return finding(KNOWN(RANGE_STEP_COUNT) || KNOWN(CLOCK_STEP_M), false,
                    FEATURE(RANGE_STEP_COUNT) >= 4 || FEATURE(CLOCK_STEP_M) >= 150);
 }
 
 /// A poor fix jumps by hundreds of metres by itself. One that has been steady, and still has strong
 /// signals to spare, moves by a few metres when a satellite comes or goes.
-static fg_finding_t position_velocity(const int16_t *features) {
+static uint8_t position_velocity(const int16_t *features) {
     const int32_t jump_m = FEATURE(POSITION_JUMP_M);
     const bool steady = FEATURE(FIX_STEADY_S) >= 10 && !faded(features);
     return finding(KNOWN(POSITION_JUMP_M), jump_m >= 1000 || FEATURE(POSITION_DRIFT_M) >= 50,
@@ -135,7 +136,7 @@ static fg_finding_t position_velocity(const int16_t *features) {
 
 /// Turning the antenna lifts low satellites, but none above the best that the sky has given. A
 /// reflection lifts one or two. A second signal of equal power lifts more than half, by up to 6 dB.
-static fg_finding_t peak_power(const int16_t *features) {
+static uint8_t peak_power(const int16_t *features) {
     return finding(KNOWN(PROMPT_TOP_RISE_DB), false,
                    KNOWN(PROMPT_TOP_RISE_DB) && FEATURE(RISEN_SHARE) >= PERCENT(40) &&
                        FEATURE(PROMPT_RISE_DB) >= FG_DB(2) &&
@@ -143,13 +144,16 @@ static fg_finding_t peak_power(const int16_t *features) {
 }
 
 /// Each reflection has its own geometry, so few channels are bent at once.
-static fg_finding_t peak_shape(const int16_t *features) {
+static uint8_t peak_shape(const int16_t *features) {
     return finding(KNOWN(MISSHAPEN_SHARE), false, FEATURE(MISSHAPEN_SHARE) >= PERCENT(60));
 }
 
 void fg_check(const fg_features_t *window, fg_evidence_t *out) {
     const int16_t *features = window->values;
-    fg_finding_t findings[FG_CHECK_COUNT] = {FG_FINDING_UNAVAILABLE};
+    uint8_t *findings = out->findings;
+    memset(out, 0, sizeof *out);
+    out->t_us = window->t_us;
+    out->from_monitor = 1U;
     findings[FG_CHECK_NO_FIX] = finding(KNOWN(HAS_FIX), FEATURE(HAS_FIX) == 0, false);
     findings[FG_CHECK_WEAK_SIGNALS] = finding(KNOWN(CN0_FOURTH_DB), weak(features), false);
     findings[FG_CHECK_FADE] =
@@ -170,13 +174,8 @@ void fg_check(const fg_features_t *window, fg_evidence_t *out) {
     findings[FG_CHECK_POSITION_VELOCITY] = position_velocity(features);
     findings[FG_CHECK_PEAK_POWER] = peak_power(features);
     findings[FG_CHECK_PEAK_SHAPE] = peak_shape(features);
-
-    out->t_us = window->t_us;
-    for (int32_t check = 0; check < FG_CHECK_COUNT; check++) {
-        out->findings[check] = (uint8_t)findings[check];
-    }
 }
 
 void fg_evidence_add_score(fg_evidence_t *self, int32_t score) {
-    self->findings[FG_CHECK_MODEL] = (uint8_t)finding(true, false, score > 0);
+    self->findings[FG_CHECK_MODEL] = finding(true, false, score > 0);
 }

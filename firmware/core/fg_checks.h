@@ -8,25 +8,37 @@
 typedef enum {
     // Checks of reception. Their doubt makes the verdict `degraded`.
     FG_CHECK_NO_FIX = 0,
-    FG_CHECK_WEAK_SIGNALS = 1,
-    FG_CHECK_FADE = 2,
-    FG_CHECK_JAMMING = 3,
+    FG_CHECK_AUTOPILOT_FIX = 1,
+    FG_CHECK_WEAK_SIGNALS = 2,
+    FG_CHECK_FADE = 3,
+    FG_CHECK_JAMMING = 4,
     // Hints. They raise suspicion, but their silence is no ground for trust.
-    FG_CHECK_RECEIVER_FLAG = 4,
-    FG_CHECK_TIME_STEP = 5,
+    FG_CHECK_RECEIVER_FLAG = 5,
+    FG_CHECK_TIME_STEP = 6,
+    FG_CHECK_AIRSPEED = 7,
+    FG_CHECK_STORED_ALARM = 8, ///< An earlier alarm whose reasons are lost.
     // Checks for spoofing.
-    FG_CHECK_CN0_SPREAD = 6,
-    FG_CHECK_CN0_RISE = 7,
-    FG_CHECK_CONSTELLATION = 8,
-    FG_CHECK_BAND_POWER = 9,
-    FG_CHECK_CODE_CARRIER = 10,
-    FG_CHECK_BAND_SPLIT = 11,
-    FG_CHECK_CLOCK_STEP = 12,
-    FG_CHECK_POSITION_VELOCITY = 13,
-    FG_CHECK_PEAK_POWER = 14,
-    FG_CHECK_PEAK_SHAPE = 15,
-    FG_CHECK_MODEL = 16,
-    FG_CHECK_COUNT = 17
+    FG_CHECK_CN0_SPREAD = 9,
+    FG_CHECK_CN0_RISE = 10,
+    FG_CHECK_CONSTELLATION = 11,
+    FG_CHECK_BAND_POWER = 12,
+    FG_CHECK_CODE_CARRIER = 13,
+    FG_CHECK_BAND_SPLIT = 14,
+    FG_CHECK_CLOCK_STEP = 15,
+    FG_CHECK_POSITION_VELOCITY = 16,
+    FG_CHECK_PEAK_POWER = 17,
+    FG_CHECK_PEAK_SHAPE = 18,
+    FG_CHECK_MODEL = 19,
+    // Checks against other sensors. The caller runs them, as it does the two above of the
+    // autopilot and airspeed, and brings a finding of attack only once it has lasted.
+    FG_CHECK_POSITION = 20,
+    FG_CHECK_IMU = 21,
+    FG_CHECK_BAROMETER = 22,
+    FG_CHECK_GNSS_TIME = 23,
+    FG_CHECK_SECOND_GNSS = 24,
+    FG_CHECK_OPTICAL_FLOW = 25,
+    FG_CHECK_VISUAL_ODOMETRY = 26,
+    FG_CHECK_COUNT = 27
 } fg_check_t;
 
 typedef enum {
@@ -39,6 +51,7 @@ typedef enum {
 typedef struct {
     int64_t t_us;
     uint8_t findings[FG_CHECK_COUNT]; ///< fg_finding_t.
+    uint8_t from_monitor;             ///< Set by fg_check(); zero in evidence of the caller's own.
 } fg_evidence_t;
 
 /// Writes every finding; the model's is unavailable until fg_evidence_add_score().

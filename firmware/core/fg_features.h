@@ -22,7 +22,7 @@ typedef enum {
     FG_FEATURE_PEER_SPREAD_DB = 7, ///< Standard deviation within systems.
     FG_FEATURE_PEER_LOWEST_DEG = 8,
     FG_FEATURE_PEER_FAMILIAR_SHARE = 9, ///< At the level that they have held for a minute.
-    FG_FEATURE_PEER_TRACKED_SHARE = 10, ///< Seen through correlators.
+    FG_FEATURE_PEER_TRACKED_SHARE = 10, ///< Tracked by a software receiver.
     FG_FEATURE_UNHEARD_COUNT = 11,      ///< High satellites of systems of which none is heard.
     FG_FEATURE_SYSTEM_LOSS_DB = 12,     ///< The worst fall of a system other than GPS.
     FG_FEATURE_GPS_RISE_DB = 13,        ///< GPS over its own open-sky level.

@@ -29,6 +29,7 @@ static void observe_signal(fg_monitor_t *self, const fg_signal_t *signal, uint32
         self->dropped.no_room++;
         return;
     }
+    track->software = (signal->present & (FG_SIGNAL_CORRELATORS | FG_SIGNAL_SOFTWARE)) != 0U;
     fg_sky_observe(track, signal);
     if ((signal->present & FG_SIGNAL_RANGE) != 0U) {
         fg_ranges_observe(track, signal, t_us);
@@ -36,6 +37,18 @@ static void observe_signal(fg_monitor_t *self, const fg_signal_t *signal, uint32
     if ((signal->present & FG_SIGNAL_CORRELATORS) != 0U && signal->band == FG_BAND_L1) {
         fg_peaks_observe(track, signal);
     }
+}
+
+/// Receivers send the same messages each second, so after two alike the last one is known, and a
+/// window need not wait for the next epoch or for silence.
+static void count_epoch(fg_monitor_t *self) {
+    if (!self->open || self->late) {
+        self->expected_reports =
+            self->epoch_reports == self->closing_reports ? self->epoch_reports : 0U;
+        self->closing_reports = self->epoch_reports;
+    }
+    self->epoch_reports = 0U;
+    self->late = false;
 }
 
 static void advance(fg_monitor_t *self, int64_t t_us) {
@@ -52,6 +65,7 @@ static void advance(fg_monitor_t *self, int64_t t_us) {
     if (step_us > 0 || !self->started) {
         if (step_us > EPOCH_SLACK_US) {
             self->interval_us = fg_limit64(step_us, (int32_t)WINDOW_US);
+            count_epoch(self);
         }
         self->now_us = t_us;
     }
@@ -75,7 +89,12 @@ static void observe(fg_monitor_t *self, const fg_report_t *report, const fg_sign
         observe_signal(self, &signals[report->first_signal + i], (uint32_t)report->t_us);
     }
     fg_sky_observe_list(&self->sky, report->listed_systems);
+    self->late = self->late || (!self->open && self->epoch_reports > 0U);
     self->open = true;
+    self->epoch_reports = fg_older(self->epoch_reports);
+    if (self->epoch_reports == self->expected_reports) {
+        fg_monitor_end_epoch(self);
+    }
 }
 
 size_t fg_monitor_observe(fg_monitor_t *self, const fg_report_t *reports, size_t count,

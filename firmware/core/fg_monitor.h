@@ -73,6 +73,7 @@ typedef struct {
     uint8_t next; ///< In the same bucket, counted from one.
     uint8_t idle; ///< Windows since the last observation of any kind.
     int8_t elevation_deg;
+    bool software;
 } fg_track_t;
 
 /// The highest level that the strongest signals have held.
@@ -175,6 +176,10 @@ typedef struct {
     uint8_t idle_count;
     uint8_t secondary_count;
     uint8_t eviction_cursor;
+    uint8_t epoch_reports;    ///< So far in this epoch.
+    uint8_t closing_reports;  ///< In the epoch that ended the last window.
+    uint8_t expected_reports; ///< Zero if that varies.
+    bool late;                ///< This epoch went on after its window had closed.
     bool started;
     bool open; ///< The window holds observations.
     bool due;

@@ -32,7 +32,10 @@ enum {
     FG_SIGNAL_RANGE = 0x04,
     FG_SIGNAL_CARRIER = 0x08, ///< `carrier_mm` and `lock_ms`.
     FG_SIGNAL_RANGE_RATE = 0x10,
-    FG_SIGNAL_CORRELATORS = 0x20 ///< `early`, `prompt`, `late` and `integration_ms`.
+    FG_SIGNAL_CORRELATORS = 0x20, ///< `early`, `prompt`, `late` and `integration_ms`.
+    /// From a software receiver, which has few channels and may have two oscillators.
+    /// Correlators imply it.
+    FG_SIGNAL_SOFTWARE = 0x40
 };
 
 enum {

@@ -72,7 +72,7 @@ static void describe(const fg_monitor_t *self, uint32_t peer_systems, int16_t *f
             count++;
             familiar += track->cn0.age >= FAMILIAR_WINDOWS &&
                         fg_abs(track->cn0.dbhz_q8 - track->cn0.base_dbhz_q8) <= FAMILIAR_DB;
-            tracked += track->peak.integration_ms != 0U;
+            tracked += track->software;
             lowest_deg = fg_min(lowest_deg, track->elevation_deg);
         }
     }

@@ -193,8 +193,7 @@ static int32_t learn_slope_mm_s(fg_monitor_t *self, bool learn, int16_t *scratch
     for (const fg_track_t *track = self->tracks; track < self->tracks + self->track_count;
          track++) {
         const fg_track_range_t *range = &track->range;
-        if (track->peak.integration_ms != 0U && range->count > 0U &&
-            range->age >= SETTLING_WINDOWS) {
+        if (track->software && range->count > 0U && range->age >= SETTLING_WINDOWS) {
             const int32_t gain_mm = range->gained_sum_mm / range->count;
             scratch[count++] = fg_narrow((gain_mm - ranges->slope_mm_s) / 32);
         }
@@ -242,7 +241,7 @@ static void compare_code_and_carrier(fg_monitor_t *self, bool learn, int16_t *fe
             continue;
         }
         const int32_t gain_mm = range->gained_sum_mm / range->count;
-        const int32_t own_mm = track->peak.integration_ms != 0U ? slope_mm_s : 0;
+        const int32_t own_mm = track->software ? slope_mm_s : 0;
         if (range->age >= SETTLING_WINDOWS && own_mm != INT32_MIN) {
             range->drift_cm = fg_narrow(range->drift_cm - range->drift_cm / DRIFT_WINDOWS +
                                         (gain_mm - own_mm) / 10);

@@ -65,16 +65,17 @@ static void expire(fg_judge_t *self, int64_t t_us) {
             self->doubted &= ~BIT(check);
         }
     }
-    if ((self->verdict.active & SPOOFING) == 0U) {
+    if ((self->verdict.active & SPOOFING) == 0U || self->blind) {
         self->watched_since_us = t_us;
     }
 }
 
 static fg_baselines_t rule_on_baselines(fg_judge_t *self, int64_t t_us) {
     const bool doubt = (self->doubted & (~RECEPTION | BIT(FG_CHECK_FADE))) != 0U;
-    // Under an alarm or a blackout the old sky is the only truth there is.
-    const bool keep =
-        self->alarms != 0U || (doubt && (self->doubted & BIT(FG_CHECK_WEAK_SIGNALS)) != 0U);
+    // Under an alarm or a blackout the old sky is the only truth there is. An alarm restored from
+    // an earlier run has none to keep.
+    const bool keep = (self->alarms != 0U && self->alarmed_us > 0) ||
+                      (doubt && (self->doubted & BIT(FG_CHECK_WEAK_SIGNALS)) != 0U);
     if (keep || !doubt) {
         self->held_since_us = t_us;
         return keep ? FG_BASELINES_HOLD : FG_BASELINES_LEARN;
@@ -147,17 +148,31 @@ void fg_judge_weigh(fg_judge_t *self, const fg_evidence_t *evidence) {
         if (finding == FG_FINDING_ATTACK) {
             weight =
                 fg_min(weight + (weight > 0 ? attack_weight : ATTACK_WEIGHT), alarm_weight(check));
-            self->alarms |= weight == alarm_weight(check) ? BIT(check) : 0U;
+            if (weight == alarm_weight(check)) {
+                self->alarms |= BIT(check);
+                self->alarmed_us = t_us;
+            }
         } else if (finding == FG_FINDING_PASS) {
             weight = fg_max(weight - 1, 0);
         }
         self->weights[check] = (uint8_t)weight;
     }
     fg_judge_wait(self, t_us);
-    self->verdict.baselines = (uint8_t)rule_on_baselines(self, t_us);
+    // An order to renew stands until the monitor has had it, whatever other sources bring
+    // meanwhile.
+    if (self->verdict.baselines != FG_BASELINES_RENEW || evidence->from_monitor) {
+        self->verdict.baselines = (uint8_t)rule_on_baselines(self, t_us);
+    }
 }
 
 void fg_judge_set_on_ground(fg_judge_t *self, bool on_ground) { self->on_ground = on_ground; }
+
+void fg_judge_set_blind(fg_judge_t *self, bool blind) { self->blind = blind; }
+
+void fg_judge_restore(fg_judge_t *self, uint32_t reasons) {
+    self->alarms |= reasons;
+    conclude(self, self->verdict.t_us);
+}
 
 void fg_judge_clear(fg_judge_t *self) {
     self->alarms = 0U;

@@ -32,6 +32,7 @@ typedef struct {
     uint8_t weights[FG_CHECK_COUNT];    ///< How long each has been finding an attack.
     int64_t first_evidence_us;
     int64_t evidence_us; ///< The latest; may be read too.
+    int64_t alarmed_us;  ///< When a check last found an attack that had lasted; may be read too.
     int64_t watched_since_us;
     int64_t held_since_us;
     int64_t clean_since_us;
@@ -39,6 +40,7 @@ typedef struct {
     uint32_t alarms;
     bool had_evidence;
     bool on_ground;
+    bool blind;
 } fg_judge_t;
 
 void fg_judge_init(fg_judge_t *self);
@@ -53,6 +55,12 @@ void fg_judge_wait(fg_judge_t *self, int64_t t_us);
 
 /// Only on the ground does an alarm end by itself, after five minutes of clean evidence.
 void fg_judge_set_on_ground(fg_judge_t *self, bool on_ground);
+
+/// Says that an input has stopped. Nothing is trusted without it, though the rest still alarm.
+void fg_judge_set_blind(fg_judge_t *self, bool blind);
+
+/// Latches the alarm of an earlier run, from its verdict's `reasons`.
+void fg_judge_restore(fg_judge_t *self, uint32_t reasons);
 
 /// The operator's word. Trust must then be earned again, and a continuing attack alarms again.
 void fg_judge_clear(fg_judge_t *self);

@@ -5,22 +5,33 @@ from pathlib import Path
 
 from fixguard.errors import FixguardError
 from fixguard.observations import Batch
+from fixguard.readers import dataflash, rinex
 from fixguard.readers.receiver import ReceiverStream
-from fixguard.readers.recording import Recording
+from fixguard.readers.recording import (
+    FLIGHT_RECORD_MAGIC,
+    FLIGHT_RECORD_SUFFIX,
+    Recording,
+    Stream,
+    read_head,
+)
 
-KNOWN_FORMATS = "UBX, NMEA, a folder of GNSS-SDR tracking dumps or a folder of TEXBAT observables"
+KNOWN_FORMATS = (
+    "UBX, NMEA, SBF, RINEX, tlog, ULog, DataFlash, a fixguard recording,"
+    " or a folder of GNSS-SDR tracking dumps or TEXBAT observables"
+)
 # So that a video or an I/Q file is refused at once.
 MAX_LEADING_JUNK_BYTES = 16 << 20
+ULOG_MAGIC = b"ULog\x01\x12\x35"
 
 
 class ReceiverLog(Recording):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, stream: Stream) -> None:
         super().__init__("unknown")
         self._path = path
+        self._stream = stream
 
     def __iter__(self) -> Iterator[Batch]:
-        stream = ReceiverStream()
-        size = 0
+        stream, size = self._stream, 0
         for chunk in self._chunks(self._path):
             size += len(chunk)
             yield from stream.feed(chunk)
@@ -37,12 +48,45 @@ class ReceiverLog(Recording):
         self.damage.bytes, self.damage.places = stream.damage.bytes, stream.damage.places
 
 
-def open_recording(path: Path) -> Recording:
-    """Raises FixguardError or OSError, here or while iterating, if it cannot be read."""
-    if not path.is_dir():
-        return ReceiverLog(path)
-    from fixguard.readers import gnss_sdr, texbat
+def _mostly_receiver_data(head: bytes) -> bool:
+    stream = ReceiverStream()
+    for _ in stream.feed(head):
+        pass
+    return stream.format is not None and stream.damage.bytes * 4 < len(head)
 
-    if (path / texbat.CHANNELS).is_file():
-        return texbat.Observables(path)
-    return gnss_sdr.TrackingDumps(path)
+
+def is_flight_record(path: Path) -> bool:
+    """These hold the daemon's inputs with their timing; fixguard.flight_record replays them."""
+    if path.is_dir():
+        return any(path.glob(f"*{FLIGHT_RECORD_SUFFIX}*"))
+    return read_head(path).startswith(FLIGHT_RECORD_MAGIC)
+
+
+def open_recording(path: Path) -> Recording:
+    """Raises FixguardError or OSError, here or while iterating, if it cannot be read.
+
+    Readers with heavy imports are loaded only for their own files.
+    """
+    if path.is_dir():
+        from fixguard.readers import gnss_sdr, texbat
+
+        if (path / texbat.CHANNELS).is_file():
+            return texbat.Observables(path)
+        return gnss_sdr.TrackingDumps(path)
+    head = read_head(path)
+    if head.startswith(ULOG_MAGIC):
+        from fixguard.readers.ulog import FlightLog
+
+        return FlightLog(path)
+    if dataflash.is_dataflash(head):
+        return dataflash.DataFlashLog(path)
+    if rinex.is_rinex(head):
+        return rinex.RinexLog(path)
+    if head and not _mostly_receiver_data(head):
+        from fixguard.readers import gnss_sdr_monitor, mavlink
+
+        if gnss_sdr_monitor.is_monitor_capture(head):
+            return ReceiverLog(path, gnss_sdr_monitor.MonitorStream())
+        if mavlink.is_tlog(head):
+            return mavlink.TelemetryLog(path)
+    return ReceiverLog(path, ReceiverStream())

@@ -156,6 +156,7 @@ def _fill_signals(reports: Records, observations: list[_Observation]) -> Records
     put(signals, "range_mm", SignalHas.RANGE, column["range_m"] * 1000, True)
     put(signals, "carrier_mm", SignalHas.CARRIER, column["carrier_m"] * 1000, True)
     put(signals, "range_rate_mm_s", SignalHas.RANGE_RATE, column["rate_m_s"] * 1000, True)
+    signals["present"] |= int(SignalHas.SOFTWARE)
     rows = column["report"].astype(np.int64)
     reports["stamp"][rows] = Stamp.MEASUREMENT
     reports["t_us"][rows], reports["present"][rows] = column["t_us"], column["present"]

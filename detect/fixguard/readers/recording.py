@@ -5,15 +5,21 @@ import lzma
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from io import BufferedIOBase, BufferedReader
 from pathlib import Path
+from typing import Protocol
 
 from fixguard.observations import Batch
 
 CHUNK_BYTES = 1 << 19
 # A decompressor that fails loses the piece that it was working on.
 PIECE_BYTES = 1 << 15
+HEAD_BYTES = 1 << 14
+FLIGHT_RECORD_MAGIC = b"fixguard flight record\n"
+FLIGHT_RECORD_SUFFIX = ".fgr"
+BROKEN_PACKING = (EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error)
 
 
 @dataclass
@@ -28,6 +34,16 @@ class Damage:
         return self.places > 0 or self.cut_short
 
 
+class Stream(Protocol):
+    """Takes a live link's or a file's bytes in pieces of any size."""
+
+    @property
+    def format(self) -> str | None: ...
+    @property
+    def damage(self) -> Damage: ...
+    def feed(self, data: bytes, *, last: bool = ..., host_us: int = ...) -> Iterator[Batch]: ...
+
+
 def _unpacked(raw: BufferedReader) -> BufferedIOBase:
     magic = raw.peek(6)
     if magic.startswith(b"\x1f\x8b"):
@@ -35,16 +51,25 @@ def _unpacked(raw: BufferedReader) -> BufferedIOBase:
     return lzma.LZMAFile(raw) if magic.startswith(b"\xfd7zXZ\x00") else raw
 
 
-class Recording(ABC):
-    """Read once, by iterating. `format` and `damage` are final only at the end."""
+def read_head(path: Path) -> bytes:
+    """Enough of the content to tell its format. Nothing of a pipe, which can be read only once."""
+    if path.is_fifo():
+        return b""
+    head = b""
+    with path.open("rb") as raw, suppress(*BROKEN_PACKING):
+        stream = _unpacked(raw)
+        while len(head) < HEAD_BYTES and (piece := stream.read1(HEAD_BYTES - len(head))):
+            head += piece
+    return head
+
+
+class Source:
+    """Files that are read once. `format` and `damage` are final only at the end."""
 
     def __init__(self, format: str) -> None:
         self.format = format
         self.damage = Damage()
         self.progress = 0.0
-
-    @abstractmethod
-    def __iter__(self) -> Iterator[Batch]: ...
 
     def _chunks(self, path: Path, chunk_bytes: int = CHUNK_BYTES) -> Iterator[bytes]:
         """The file's content, unpacked if it is gzip or xz, up to wherever it breaks off."""
@@ -59,7 +84,12 @@ class Recording(ABC):
                         self.progress = min(raw.tell() / size, 1.0) if raw.seekable() else 0.0
                         yield bytes(chunk)
                         chunk.clear()
-            except (EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error):
+            except BROKEN_PACKING:
                 self.damage.cut_short = True
             if chunk:
                 yield bytes(chunk)
+
+
+class Recording(Source, ABC):
+    @abstractmethod
+    def __iter__(self) -> Iterator[Batch]: ...

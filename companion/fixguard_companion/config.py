@@ -1,0 +1,106 @@
+"""The daemon's settings, from a TOML file and the command line."""
+
+import difflib
+import os
+import tomllib
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from fixguard.errors import FixguardError
+from fixguard_companion.modes import FALLBACK_NAMES
+
+MAX_FILE_BYTES = 1 << 20
+ACTIONS = ("warn", "deny-gnss")
+PATHS = ("model", "signing_key_file", "state_dir", "status_file", "gpio_file")
+RANGES = {"system": (1, 255), "recorder_mb": (0, 1 << 20)}
+CHOICES = {"action": ACTIONS, "fallback_mode": FALLBACK_NAMES}
+SWITCHES = ("arming_veto", "set_up_ublox", "request_streams")
+
+
+def _default_state_dir() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "fixguard"
+
+
+@dataclass(frozen=True)
+class Config:
+    """fixguard.toml beside this file documents each setting."""
+
+    mavlink: str = ""
+    receiver: str | None = None
+    system: int | None = None
+    action: str = "warn"
+    fallback_mode: str | None = None
+    arming_veto: bool = False
+    set_up_ublox: bool = False
+    request_streams: bool = True
+    recorder_mb: int = 512
+    model: Path | None = None
+    signing_key_file: Path | None = None
+    state_dir: Path = field(default_factory=_default_state_dir)
+    status_file: Path | None = None
+    gpio_file: Path | None = None
+
+
+KEYS = [item.name for item in fields(Config)]
+
+
+def _value(key: str, value: Any, folder: Path) -> Any:
+    if key in SWITCHES:
+        if not isinstance(value, bool):
+            raise ValueError("must be true or false, without quotes")
+        return value
+    if key in RANGES:
+        low, high = RANGES[key]
+        if type(value) is not int or not low <= value <= high:
+            raise ValueError(f"must be a whole number from {low} to {high}")
+        return value
+    if not isinstance(value, str) or not value.strip() or not value.strip().isprintable():
+        raise ValueError("must be one line of text in quotes, and not empty")
+    if key in CHOICES:
+        spellings = {choice.replace("-", ""): choice for choice in CHOICES[key]}
+        choice = spellings.get("".join(filter(str.isalnum, value.lower())))
+        if choice is None:
+            steers = "rtl" in value.lower() or "return" in value.lower()
+            why = "would steer by the false position" if steers else "is unknown"
+            raise ValueError(f"{value!r} {why}: choose {', '.join(CHOICES[key])}")
+        return choice
+    return folder / os.path.expanduser(value.strip()) if key in PATHS else value.strip()  # noqa: PTH111
+
+
+def _settings(table: dict[str, Any], folder: Path, where: str) -> dict[str, Any]:
+    settings = {}
+    for spelt, value in table.items():
+        key = spelt.strip().lower().replace("-", "_")
+        if key not in KEYS:
+            near = difflib.get_close_matches(key, KEYS, 1)
+            hint = f"did you mean '{near[0]}'?" if near else f"the keys are {', '.join(KEYS)}"
+            raise FixguardError(f"{where}unknown key {spelt!r}; {hint}")
+        if key in settings:
+            raise FixguardError(f"{where}'{key}' is set twice")
+        try:
+            settings[key] = _value(key, value, folder)
+        except ValueError as error:
+            raise FixguardError(f"{where}'{key}' {error}") from error
+    return settings
+
+
+def load_config(path: Path | None, options: dict[str, Any]) -> Config:
+    """`options` win over the file, whose paths are relative to it."""
+    settings: dict[str, Any] = {}
+    if path:
+        try:
+            with path.open(encoding="utf-8-sig") as stream:
+                text = stream.read(MAX_FILE_BYTES + 1)
+            if len(text) > MAX_FILE_BYTES:
+                raise ValueError("larger than 1 MiB")
+            settings = _settings(tomllib.loads(text), path.parent, f"{path}: ")
+        except (ValueError, RecursionError) as error:
+            raise FixguardError(f"{path}: not valid TOML in UTF-8: {error}") from error
+    given = {key: value for key, value in options.items() if value is not None}
+    config = Config(**settings | _settings(given, Path(), ""))
+    if config.fallback_mode and config.action != "deny-gnss":
+        raise FixguardError("'fallback_mode' follows the cut, so it needs action = \"deny-gnss\"")
+    if config.set_up_ublox and not config.receiver:
+        raise FixguardError("'set_up_ublox' needs a 'receiver'")
+    return config

@@ -1,0 +1,148 @@
+"""The links, and the session that judges what comes over them. `watch` and `doctor` both run it."""
+
+import select
+import time
+from collections.abc import Callable
+
+from pymavlink.dialects.v20 import all as mavlink
+
+from fixguard.errors import FixguardError
+from fixguard.flight_record import Kind
+from fixguard.model import Model
+from fixguard.readers.mavlink_frames import Frame, Framer
+from fixguard.session import ReceiverKind, Session, Setup
+from fixguard.verdict import State, Verdict
+from fixguard_companion.config import Config
+from fixguard_companion.links import Link, make_link
+from fixguard_companion.signing import Signatures, load_key
+from fixguard_companion.sources import Replay, make_source
+from fixguard_companion.store import State as Stored
+from fixguard_companion.streams import StreamRequests
+from fixguard_companion.vehicle import Vehicle
+
+COMPONENT = mavlink.MAV_COMP_ID_ONBOARD_COMPUTER
+TICK_S = 0.05
+COMMANDS = (mavlink.MAVLINK_MSG_ID_COMMAND_LONG, mavlink.MAVLINK_MSG_ID_COMMAND_INT)
+
+
+class Wiring:
+    """The three `on_` attributes are for the owner to replace."""
+
+    def __init__(
+        self, config: Config, model: Model | None, stored: Stored, speed: float = 1.0
+    ) -> None:
+        if not config.mavlink:
+            raise FixguardError("give --mavlink, or set 'mavlink' in the configuration")
+        self.link = make_link(config.mavlink)
+        self._kind: ReceiverKind | None = None
+        source = None
+        if config.receiver:
+            self._kind, source = make_source(config.receiver, speed)
+        self.replay = source if isinstance(source, Replay) else None
+        self.receiver = source if isinstance(source, Link) else None
+        self.session = Session(Setup(self._kind, config.system, tuple(stored.alarm)), model)
+        self.vehicle = Vehicle(self.send)
+        self.framer = Framer()
+        self.signatures = None
+        self.receiver_bytes = 0
+        self.on_verdict: Callable[[Verdict], None] = lambda _: None
+        self.on_input: Callable[[Kind, int, bytes], None] = lambda *_: None
+        self.on_command: Callable[[Frame], None] = lambda _: None
+        self._mavlink = mavlink.MAVLink(None, srcSystem=config.system or 1, srcComponent=COMPONENT)
+        if config.signing_key_file:
+            self.signatures = Signatures(
+                load_key(config.signing_key_file), stored.signing_timestamp
+            )
+            self._mavlink.signing.secret_key = self.signatures.key
+            self._mavlink.signing.sign_outgoing = True
+        self._streams = (
+            StreamRequests(self.vehicle, self.link.baud) if config.request_streams else None
+        )
+        self.ublox = None
+        if config.set_up_ublox:
+            from fixguard_companion.ublox_setup import UbloxSetup
+
+            if not self.receiver or self.receiver.greeting or self._kind is not ReceiverKind.BYTES:
+                raise FixguardError("'set_up_ublox' needs a receiver on a serial port or TCP")
+            self.ublox = UbloxSetup(self.receiver.baud)
+        self._start_s = time.monotonic()
+        self._tick_at_s = 0.0
+
+    @property
+    def setup(self) -> Setup:
+        verdict = self.session.detector.verdict
+        alarm = tuple(check.name for check in verdict.causes if verdict.state is State.SPOOFED)
+        return Setup(self._kind, self.session.vehicle.system, alarm)
+
+    @property
+    def host_us(self) -> int:
+        return max(round((self.vehicle.now_s - self._start_s) * 1e6), 0)
+
+    def send(self, message: mavlink.MAVLink_message) -> None:
+        self._mavlink.srcSystem = self.session.vehicle.system or 1
+        if self.signatures:
+            self._mavlink.signing.timestamp = self.signatures.next_timestamp()
+        self.link.send(message.pack(self._mavlink))
+        self._mavlink.seq = (self._mavlink.seq + 1) % 256
+
+    def step(self) -> bool:
+        """Waits for input or the next tick, and judges it. True if it ticked."""
+        links = [self.link, self.receiver] if self.receiver else [self.link]
+        timeout_s = max(self._tick_at_s - time.monotonic(), 0)
+        ready, _, _ = select.select(
+            [fd for link in links for fd in link.waits_on], [], [], timeout_s
+        )
+        now_s = self.vehicle.now_s = time.monotonic()
+        ticks, host_us = now_s >= self._tick_at_s, self.host_us
+        for link in links:
+            if ticks or any(fd in ready for fd in link.waits_on):
+                take = self._take_mavlink if link is self.link else self._take_receiver
+                take(link.poll(now_s), host_us)
+        if ticks:
+            self._tick_at_s = now_s + TICK_S
+            if self.replay and (batches := self.replay.poll(now_s)):
+                self.announce(self.session.take_batches(batches, host_us))
+            self.on_input(Kind.TICK, host_us, b"")
+            self.announce(self.session.tick(host_us))
+            if self._streams:
+                self._streams.step(self.session.vehicle.counts, self.session.vehicle.out.reboots)
+        return ticks
+
+    def announce(self, changes: list[Verdict]) -> None:
+        for verdict in changes:
+            self.on_verdict(verdict)
+
+    def close(self) -> None:
+        self.link.close()
+        if self.receiver:
+            self.receiver.close()
+
+    def _take_mavlink(self, data: bytes, host_us: int) -> None:
+        frames = list(self.framer.feed(data)) if data else []
+        if self.signatures:
+            frames = list(filter(self.signatures.accept, frames))
+        if not frames:
+            return
+        self.on_input(Kind.MAVLINK, host_us, b"".join([frame.raw for frame in frames]))
+        changes = self.session.take_frames(frames, host_us)
+        own = (self.session.vehicle.system, self.session.vehicle.component)
+        commands = []
+        for frame in frames:
+            if frame[:2] == own:
+                self.vehicle.take(frame)
+            elif frame.message_id in COMMANDS:
+                commands.append(frame)
+        self.announce(changes)
+        for frame in commands:
+            self.on_command(frame)
+
+    def _take_receiver(self, data: bytes, host_us: int) -> None:
+        if data:
+            self.receiver_bytes += len(data)
+            self.on_input(Kind.RECEIVER, host_us, data)
+            self.announce(self.session.take_receiver_bytes(data, host_us))
+        if self.ublox and self.receiver:
+            if not self.receiver.up:
+                self.ublox.reset()
+            elif request := self.ublox.poll(self.vehicle.now_s, data):
+                self.receiver.send(request)

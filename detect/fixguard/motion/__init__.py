@@ -1,0 +1,1 @@
+"""Checks of GNSS against the vehicle's other sensors."""
