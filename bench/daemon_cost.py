@@ -104,7 +104,8 @@ def latency() -> None:
     """From writing the message that decides to reading the STATUSTEXT."""
     for source in ("MAVLink", "UBX"):
         with running() as bench:
-            delays_ms, steps = [], bench.steps()
+            delays_ms: list[float] = []
+            steps = bench.steps()
             for number in range(ALARMS):
                 for _ in range(140):
                     messages, epoch = next(steps)
@@ -124,9 +125,7 @@ def latency() -> None:
                         delays_ms.append((time.perf_counter() - start_s) * 1e3)
                 ask(bench.folder, Order.CLEAR)
         median, worst = np.percentile(delays_ms, [50, 99])
-        print(
-            f"Deciding {source} byte to flag: median {median:.1f} ms, 99th percentile {worst:.1f} ms"
-        )
+        print(f"Deciding {source} byte to flag: median {median:.1f} ms, p99 {worst:.1f} ms")
 
 
 def long_run(hours: float) -> None:

@@ -30,8 +30,9 @@ def set_mode(number):
         (FIXED_WING, 10, None, None, [], "GNSS NOT CUT: plane has no fallback"),
         (FIXED_WING, 10, "land", None, [], "GNSS NOT CUT: plane has no fallback"),
         (FIXED_WING, 10, "fbwa", None, [set_mode(1), CUT], "GNSS cut"),
-        (FIXED_WING, 10, "qland", None, [set_mode(20), CUT], "GNSS cut"),
-        (FIXED_WING, 19, "circle", None, [CUT], "GNSS cut"),
+        (FIXED_WING, 10, "qland", None, [set_mode(1), CUT], "GNSS cut"),
+        (FIXED_WING, 19, "circle", None, [CUT, set_mode(20)], "Fallback mode: qland"),
+        (FIXED_WING, 19, None, None, [CUT], "GNSS cut"),
         (12, 0, None, None, [], "GNSS NOT CUT: unsupported"),
     ],
 )

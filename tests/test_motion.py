@@ -139,6 +139,19 @@ def test_lost_fix_and_reboot():
     assert 40 < events[-1].t_s < 46
 
 
+@pytest.mark.parametrize(
+    ("blind_s", "moved_m", "alarm"), [(4, 100, True), (20, 300, False), (20, 5000, True)]
+)
+def test_fix_returning_after_jamming(blind_s, moved_m, alarm):
+    vehicle = Vehicle()
+    data = vehicle.fly(20)
+    vehicle.fix_type = 1
+    data += vehicle.fly(blind_s)
+    vehicle.fix_type = 3
+    vehicle.position_m += moved_m
+    assert ("spoofed" in states(data + vehicle.fly(10))) is alarm
+
+
 def test_only_the_own_vehicle_counts():
     own, other = Vehicle(), Vehicle(system=8)
     other.attack = Injection(Kind.JUMP, 20, 100)

@@ -266,6 +266,21 @@ def test_copter_lands_where_it_is(ardupilot):
     station.until(lambda: station.last["GPS_RAW_INT"].fix_type >= 3)
 
 
+def test_optical_flow_and_second_receiver_agree_in_flight(ardupilot, tmp_path):
+    flow = "SIM_FLOW_ENABLE 1\nFLOW_TYPE 10\nRNGFND1_TYPE 100\nRNGFND1_MAX_CM 4000"
+    station, watch = ardupilot("copter", parameters=flow + "\nGPS2_TYPE 1\nSIM_GPS2_DISABLE 0")
+    hover(station)
+    for north, east in [(9000, 0), (9000, 9000), (0, 0)]:
+        target = (0, 1, 1, 6, 0xFF8, -353632610 + north, 1491652300 + east, 15, *[0] * 8)
+        station.send(mavlink.MAVLink_set_position_target_global_int_message(*target))
+        station.wait(20)
+    [live] = watch.order("status").json
+    [logged] = fixguard("scan", *tmp_path.glob("logs/*.BIN"), "--json").json
+    assert (live["state"], logged["events"][-1]["state"]) == ("trusted", "trusted")
+    for found in (live, logged):
+        assert {"optical_flow", "second_gnss", "imu", "barometer"} <= set(found["checks"])
+
+
 def test_plane_circles(ardupilot):
     station, _ = ardupilot("plane", "--action", "deny-gnss", "--fallback-mode", "circle")
     station.command(SET_MODE, 1, 13)
@@ -284,19 +299,28 @@ def test_plane_circles(ardupilot):
     assert metres(start, station.truth) < 700
 
 
-def test_quadplane_on_the_wing_lands(ardupilot):
+@pytest.mark.parametrize("on_the_wing", [True, False])
+def test_quadplane_makes_no_transition(ardupilot, on_the_wing):
     station, _ = ardupilot("quadplane", "--action", "deny-gnss", "--fallback-mode", "qland")
     station.command(SET_MODE, 1, 15)
     station.command(ARM, 1)
-    station.command(TAKE_OFF, 0, 0, 0, 0, 0, 0, 30)
-    station.climb_to(28)
-    station.command(SET_MODE, 1, 12)
-    station.wait(40)
+    station.command(TAKE_OFF, 0, 0, 0, 0, 0, 0, 40)
+    station.climb_to(25)
+    if on_the_wing:
+        station.climb_to(38)
+        station.command(SET_MODE, 1, 12)
+        station.wait(40)
     start = station.truth
     jump(station)
+    station.hear("Fallback mode: " + ("circle" if on_the_wing else "qland"))
     station.hear("GNSS cut")
-    assert station.mode == 20
-    assert station.furthest_until_disarmed(start) < 400
+    if on_the_wing:
+        station.wait(60)
+        assert station.last["GLOBAL_POSITION_INT"].relative_alt > 25_000
+    else:
+        assert station.furthest_until_disarmed(start) < 50
+        impacts_m_s = [float(text.split()[4]) for _, text in station.texts if "Hit ground" in text]
+        assert max(impacts_m_s) < 1
 
 
 def test_rover_holds(ardupilot):
@@ -329,7 +353,7 @@ def test_lua_script_vetoes_arming(ardupilot, tmp_path):
     station.hear("fixguard: heartbeat lost")
 
 
-def test_px4_lands_and_gets_its_parameters_back(launch):
+def test_px4_lands_and_gets_its_parameters_back(launch, tmp_path):
     build = outside("FIXGUARD_PX4")
     environment = {"PX4_SIM_MODEL": "sihsim_quadx", "PX4_SIMULATOR": "sihsim"}
     environment |= {"PX4_PARAM_MAV_USEHILGPS": "1", "PX4_PARAM_SENS_EN_GPSSIM": "0"}
@@ -360,3 +384,4 @@ def test_px4_lands_and_gets_its_parameters_back(launch):
     watch.order("clear")
     station.until(lambda: station.px4_integer("COM_ARMABLE") == 1)
     assert not any("NOT CUT" in text or "unconfirmed" in text for _, text in station.texts)
+    assert fixguard("scan", *tmp_path.rglob("*.ulg")).status == 1

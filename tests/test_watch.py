@@ -39,7 +39,7 @@ def test_by_default_it_only_warns(rig, tmp_path):
     assert (tmp_path / "led").read_text() == "0\n"
     autopilot.jump()
     autopilot.hear("GNSS SPOOFED: position jumped or drifted")
-    wait_for(lambda: autopilot.of_type("NAMED_VALUE_FLOAT")[-1].value == 4)
+    wait_for(lambda: 4 in [message.value for message in autopilot.of_type("NAMED_VALUE_FLOAT")])
     assert spoofing_states(autopilot)[-1] == 3
     last = autopilot.of_type("HEARTBEAT")[-1]
     assert (last.get_srcSystem(), last.get_srcComponent()) == (7, 191)
@@ -74,6 +74,13 @@ def test_receiver_unplugged_and_replugged(rig, receiver):
     autopilot.hear("GNSS trusted", 2)
     autopilot.flight.cn0_dbhz[:] = 50
     autopilot.hear("GNSS SPOOFED: all satellites equally strong")
+
+
+def test_receiver_that_never_speaks_is_told(rig, tmp_path):
+    autopilot, watch = rig(Vehicle(), "--receiver", tmp_path / "tty0", run=False)
+    watch.start()
+    autopilot.hear("GNSS unknown: no data from the receiver")
+    assert set(spoofing_states(autopilot)) == {0}
 
 
 def test_alarm_survives_reboot_and_kill_until_cleared(rig):
@@ -155,7 +162,7 @@ def test_full_disk_stops_neither_detection_nor_the_latch(rig):
 def test_recording_gives_the_same_verdicts(rig):
     autopilot, watch = rig(Vehicle(), receiver="serial")
     autopilot.receiver.unplug()
-    autopilot.hear("GNSS unknown")
+    autopilot.hear("GNSS unknown: no data")
     autopilot.receiver.plug()
     autopilot.hear("GNSS trusted", 2)
     autopilot.jump()

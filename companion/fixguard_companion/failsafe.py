@@ -7,7 +7,7 @@ from pathlib import Path
 from pymavlink.dialects.v20 import all as mavlink
 
 from fixguard_companion.config import Config
-from fixguard_companion.modes import PX4, Airframe
+from fixguard_companion.modes import HOVERING_PLANE, PLANE, PX4, Airframe
 from fixguard_companion.store import Change, Intent, Store
 from fixguard_companion.vehicle import Procedure, Vehicle
 
@@ -41,7 +41,7 @@ def failsafe_problem(config: Config, airframe: Airframe | None) -> str | None:
         return None
     if config.fallback_mode:
         return f"{airframe.name} has no {config.fallback_mode} mode"
-    return "no cut on the wing: set fallback_mode" if airframe.failsafe_modes else None
+    return "no cut on the wing: set fallback_mode" if airframe is PLANE else None
 
 
 class Failsafe:
@@ -157,10 +157,14 @@ class Failsafe:
     def _respond(self) -> Procedure:
         vehicle, intent = self._vehicle, self._store.state.intent
         airframe = vehicle.airframe
+        if airframe is PLANE:
+            if vehicle.hovering is None:
+                return self._complain("GNSS NOT CUT YET: waiting for the transition")
+            airframe = HOVERING_PLANE if vehicle.hovering else PLANE
         assert intent
         if airframe is None:
             self._complain("GNSS NOT CUT: unsupported vehicle")
-        elif airframe.failsafe_modes is None or intent.mode in airframe.failsafe_modes:
+        elif airframe is not PLANE:
             # The cut comes first: even Land steers by GNSS for as long as it has any.
             if not (yield from self._cut(airframe)):
                 return False
@@ -216,10 +220,7 @@ class Failsafe:
     def _enter_fallback(self, airframe: Airframe, mode_at_alarm: int) -> Procedure:
         vehicle = self._vehicle
         mode = airframe.fallback(self._config.fallback_mode, piloted=vehicle.piloted)
-        hovering = mode_at_alarm in (airframe.failsafe_modes or ())
-        if mode is None or (hovering and mode.number not in (airframe.failsafe_modes or ())):
-            return True
-        if self._mode_tried or mode_at_alarm in airframe.free_modes:
+        if mode is None or self._mode_tried or mode_at_alarm in airframe.free_modes:
             return True
 
         def untouched() -> bool:

@@ -63,7 +63,7 @@ class Flags:
             self._tell(verdict, now_s)
 
     def greet(self, now_s: float) -> None:
-        """For an autopilot that has just appeared or armed, and so missed what was said before."""
+        """For an autopilot that has just appeared, and so missed what was said before."""
         if self._detector.verdict.state is State.SPOOFED:
             self._tell(self._detector.verdict, now_s)
 
@@ -73,7 +73,8 @@ class Flags:
             f"fixguard checks: {', '.join(levels)}" if levels else "fixguard: NO checks are active"
         )
         self.say(mavlink.MAV_SEVERITY_NOTICE if levels else mavlink.MAV_SEVERITY_WARNING, text)
-        self.greet(now_s)
+        if self._detector.verdict.state is not State.TRUSTED:
+            self._tell(self._detector.verdict, now_s)
 
     def _tell(self, verdict: Verdict, now_s: float) -> None:
         self.say(SEVERITIES[verdict.state], headline(verdict))
@@ -84,7 +85,7 @@ class Flags:
         """True once a second, when it has sent the periodic messages."""
         if now_s < self._due_s:
             return False
-        self._due_s = max(self._due_s + PERIOD_S, now_s + PERIOD_S / 2)
+        self._due_s = (self._due_s if now_s - self._due_s < PERIOD_S / 2 else now_s) + PERIOD_S
         verdict = self._detector.verdict
         alarm, number = verdict.state is State.SPOOFED, list(State).index(verdict.state)
         self._send(

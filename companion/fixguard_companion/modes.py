@@ -17,10 +17,11 @@ class Airframe:
     name: str
     fallbacks: tuple[Mode, ...]
     free_modes: frozenset[int]  # They need no GNSS, so the vehicle is left in them.
-    # Only here does an ArduPlane have a failsafe of its own. None: in every mode.
-    failsafe_modes: frozenset[int] | None = None
+    # A fallback's counterpart here, for a QuadPlane whose config names that of its other phase.
+    aliases: tuple[tuple[str, str], ...] = ()
 
     def fallback(self, name: str | None, *, piloted: bool) -> Mode | None:
+        name = dict(self.aliases).get(name or "", name)
         mode = next((mode for mode in self.fallbacks if mode.name == name), None)
         if mode and mode.without_pilot and not piloted:
             return self.fallback(mode.without_pilot, piloted=False)
@@ -36,12 +37,21 @@ COPTER = Airframe(
     (Mode("land", 9), Mode("althold", 2, "land")),
     frozenset({0, 1, 2, 9, 13, 14, 15, 20, 22, 25, 26, 28}),
 )
+# A QuadPlane stays in the phase that it is in. Without GNSS its attitude estimate does not survive
+# a transition to hovering: in simulation, QLAND from the wing hit the ground at 6 m/s.
 PLANE = Airframe(
     "ArduPlane",
-    (Mode("circle", 1), Mode("fbwa", 5, "circle"), Mode("qland", 20), Mode("qhover", 18, "qland")),
-    frozenset({0, 1, 2, 3, 4, 5, 6, 8, 17, 18, 20, 23}),
-    failsafe_modes=frozenset({17, 18, 19, 20, 22, 23}),  # A QuadPlane's hovering modes.
+    (Mode("circle", 1), Mode("fbwa", 5, "circle")),
+    frozenset({0, 1, 2, 3, 4, 5, 6, 8}),
+    aliases=(("qland", "circle"), ("qhover", "fbwa")),
 )
+HOVERING_PLANE = Airframe(
+    "ArduPlane",
+    (Mode("qland", 20), Mode("qhover", 18, "qland")),
+    frozenset({17, 18, 20, 23}),
+    aliases=(("circle", "qland"), ("fbwa", "qhover")),
+)
+HOVERING_MODES = frozenset({17, 18, 19, 20, 22, 23})  # Not QRTL, which flies most of its way.
 ROVER = Airframe("Rover", (Mode("hold", 4), Mode("manual", 0, "hold")), frozenset({0, 4}))
 PX4 = Airframe(
     "PX4",
@@ -49,7 +59,9 @@ PX4 = Airframe(
     # Manual, Altitude, Acro, Stabilized, Land and Descend.
     frozenset({_px4(1), _px4(2), _px4(5), _px4(7), _px4(4, 6), _px4(4, 20)}),
 )
-FALLBACK_NAMES = sorted({mode.name for a in (COPTER, PLANE, ROVER, PX4) for mode in a.fallbacks})
+FALLBACK_NAMES = sorted(
+    {mode.name for a in (COPTER, PLANE, HOVERING_PLANE, ROVER, PX4) for mode in a.fallbacks}
+)
 # By MAV_TYPE, whose names differ between releases of pymavlink.
 _ARDUPILOT_TYPES = (
     dict.fromkeys((2, 3, 4, 13, 14, 15, 29, 35), COPTER)

@@ -70,7 +70,7 @@ class StreamRequests:
         elif now_s >= self._due_s:
             streams = PX4_STREAMS if vehicle.airframe is PX4 else ARDUPILOT_STREAMS
             if vehicle.airframe in (PLANE, ROVER):  # Their main loop runs at only 50 Hz.
-                streams = streams | {"RAW_IMU": (25, 5)}
+                streams = streams | {"RAW_IMU": (25, 5), "EXTENDED_SYS_STATE": (2, 1)}
             for message_id, hz in plan(streams, self._baud).items():
                 if counts[message_id] - self._counts[message_id] >= 0.8 * hz * (
                     now_s - self._since_s

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator
 from pymavlink.dialects.v20 import all as mavlink
 
 from fixguard.readers.mavlink_frames import Frame
-from fixguard_companion.modes import PX4, Airframe, airframe_of
+from fixguard_companion.modes import HOVERING_MODES, PX4, Airframe, airframe_of
 
 Send = Callable[[mavlink.MAVLink_message], None]
 # Runs a little at each turn of the daemon's loop, and ends with whether it worked.
@@ -16,6 +16,7 @@ Procedure = Generator[None, None, bool]
 ATTEMPTS = 5
 ANSWER_S = 0.4
 FRESH_S = 3.0
+HOVERING_M_S = 6.0  # No wing carries the aircraft at this speed.
 RC = mavlink.MAV_SYS_STATUS_SENSOR_RC_RECEIVER
 # A low throttle stick would fly a stick mode into the ground, and a high one away.
 THROTTLE_US = (1350, 1700)
@@ -35,6 +36,8 @@ class Vehicle:
         self._heard_s = -math.inf
         self._throttle_us = (-math.inf, 0)
         self._rc_healthy = (-math.inf, False)
+        self._vtol_state = (-math.inf, 0)
+        self._airspeed_m_s = (-math.inf, 0.0)
         self._results: dict[int, int] = {}
         self._send = send
 
@@ -47,6 +50,19 @@ class Vehicle:
         (stick_s, throttle_us), (health_s, healthy) = self._throttle_us, self._rc_healthy
         fresh = self.now_s - min(stick_s, health_s) < FRESH_S
         return fresh and healthy and THROTTLE_US[0] <= throttle_us <= THROTTLE_US[1]
+
+    @property
+    def hovering(self) -> bool | None:
+        """Of an ArduPlane, whose missions may hover and fly in one mode. None in a transition."""
+        seen_s, state = self._vtol_state
+        if self.now_s - seen_s > FRESH_S or state == mavlink.MAV_VTOL_STATE_UNDEFINED:
+            return self.mode in HOVERING_MODES
+        if state in (mavlink.MAV_VTOL_STATE_MC, mavlink.MAV_VTOL_STATE_FW):
+            return state == mavlink.MAV_VTOL_STATE_MC
+        # It reports a guided take-off as a transition too.
+        seen_s, airspeed_m_s = self._airspeed_m_s
+        slow = self.now_s - seen_s < FRESH_S and airspeed_m_s < HOVERING_M_S
+        return True if slow and state == mavlink.MAV_VTOL_STATE_TRANSITION_TO_MC else None
 
     def take(self, frame: Frame) -> None:
         """A frame from the autopilot itself."""
@@ -70,6 +86,10 @@ class Vehicle:
             case mavlink.MAVLINK_MSG_ID_SYS_STATUS:
                 present, _, healthy, *_ = frame.fields
                 self._rc_healthy = (now_s, bool(present & healthy & RC))
+            case mavlink.MAVLINK_MSG_ID_EXTENDED_SYS_STATE:
+                self._vtol_state = (now_s, frame.fields[0])
+            case mavlink.MAVLINK_MSG_ID_VFR_HUD:
+                self._airspeed_m_s = (now_s, frame.fields[0])
             case mavlink.MAVLINK_MSG_ID_COMMAND_ACK:
                 command, result, _, _, system, component = frame.fields
                 # Old autopilots do not say whom they answer.

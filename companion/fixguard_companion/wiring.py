@@ -1,5 +1,6 @@
 """The links, and the session that judges what comes over them. `watch` and `doctor` both run it."""
 
+import re
 import select
 import time
 from collections.abc import Callable
@@ -21,7 +22,11 @@ from fixguard_companion.streams import StreamRequests
 from fixguard_companion.vehicle import Vehicle
 
 COMPONENT = mavlink.MAV_COMP_ID_ONBOARD_COMPUTER
-TICK_S = 0.05
+TICK_S = 0.12
+EARLY_S = 0.05  # A tick this near is taken along with other work, to save a waking.
+MAX_HELD_BYTES = 4096
+# The header of a SYSTEM_TIME, GPS_RAW_INT, GPS_STATUS or GPS2_RAW, in MAVLink 2 or 1.
+DECIDING = re.compile(rb"\xfd.{6}[\x02\x18\x19\x7c]\0\0|\xfe.{4}[\x02\x18\x19\x7c]", re.DOTALL)
 COMMANDS = (mavlink.MAVLINK_MSG_ID_COMMAND_LONG, mavlink.MAVLINK_MSG_ID_COMMAND_INT)
 
 
@@ -67,6 +72,7 @@ class Wiring:
             self.ublox = UbloxSetup(self.receiver.baud)
         self._start_s = time.monotonic()
         self._tick_at_s = 0.0
+        self._held = b""
 
     @property
     def setup(self) -> Setup:
@@ -85,19 +91,37 @@ class Wiring:
         self.link.send(message.pack(self._mavlink))
         self._mavlink.seq = (self._mavlink.seq + 1) % 256
 
+    def _wait(self) -> list[int]:
+        """Until the next tick, or input that could change the verdict. Returns what is readable.
+
+        Most of a message's cost is waking up with cold caches, so all others wait in `_held`.
+        """
+        link = self.link
+        others = self.receiver.waits_on if self.receiver else []
+        while True:
+            own = link.waits_on
+            timeout_s = max(self._tick_at_s - time.monotonic(), 0)
+            ready, _, _ = select.select(own + others, [], [], timeout_s)
+            now_s = time.monotonic()
+            if ready != own or now_s >= self._tick_at_s:
+                return ready
+            self._held += link.poll(now_s)
+            if len(self._held) > MAX_HELD_BYTES or DECIDING.search(
+                self.framer.pending + self._held
+            ):
+                return []
+
     def step(self) -> bool:
         """Waits for input or the next tick, and judges it. True if it ticked."""
-        links = [self.link, self.receiver] if self.receiver else [self.link]
-        timeout_s = max(self._tick_at_s - time.monotonic(), 0)
-        ready, _, _ = select.select(
-            [fd for link in links for fd in link.waits_on], [], [], timeout_s
-        )
+        ready = self._wait()
         now_s = self.vehicle.now_s = time.monotonic()
-        ticks, host_us = now_s >= self._tick_at_s, self.host_us
-        for link in links:
-            if ticks or any(fd in ready for fd in link.waits_on):
-                take = self._take_mavlink if link is self.link else self._take_receiver
-                take(link.poll(now_s), host_us)
+        ticks, host_us = now_s >= self._tick_at_s - EARLY_S, self.host_us
+        data, self._held = self._held, b""
+        if ticks or any(fd in ready for fd in self.link.waits_on):
+            data += self.link.poll(now_s)
+        self._take_mavlink(data, host_us)
+        if self.receiver and (ticks or any(fd in ready for fd in self.receiver.waits_on)):
+            self._take_receiver(self.receiver.poll(now_s), host_us)
         if ticks:
             self._tick_at_s = now_s + TICK_S
             if self.replay and (batches := self.replay.poll(now_s)):

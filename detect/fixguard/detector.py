@@ -106,7 +106,7 @@ class Detector:
         return self._note([])
 
     def set_lack(self, reason: str | None) -> None:
-        """While an input is missing for this reason, nothing is trusted."""
+        """While an input is missing, nothing is trusted. An empty reason is not announced."""
         self._lack = reason
         lib.fg_judge_set_blind(self._judge, reason is not None)
 
@@ -168,7 +168,12 @@ class Detector:
         core = self._core_verdict
         # Within one state, only a reason that has not been given yet is news.
         state, given = self._told
-        if core.state != state or core.reasons & ~given:
+        lacking = self._lack and self._lack != self.verdict.lack
+        if (
+            core.state != state
+            or core.reasons & ~given
+            or (lacking and state == lib.FG_STATE_UNKNOWN)
+        ):
             self._told = (core.state, core.reasons | (given if core.state == state else 0))
             lack = None
             if core.state == lib.FG_STATE_UNKNOWN:

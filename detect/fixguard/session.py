@@ -45,7 +45,7 @@ class Setup:
 
 
 class Session:
-    """`host_us` is a monotonic clock. Each method returns the changes of verdict."""
+    """`host_us` is a monotonic clock from zero. Each method returns the changes of verdict."""
 
     def __init__(
         self, setup: Setup, model: Model | None, on_features: FeatureSink | None = None
@@ -63,7 +63,7 @@ class Session:
         self._evidence = (0, 0)  # The latest, by the verdict's clock and by the host's.
         if setup.receiver:
             self._judged_us[RECEIVER] = -lib.FG_STALE_US
-            self.detector.set_lack(LACKS[RECEIVER])
+            self.detector.set_lack("")
 
     def take_frames(self, frames: Iterable[Frame], host_us: int) -> list[Verdict]:
         return self._observe(self.vehicle.read(frames), host_us)
@@ -77,7 +77,7 @@ class Session:
         return self._observe(batches, host_us)
 
     def tick(self, host_us: int) -> list[Verdict]:
-        """Call it about twenty times a second, with or without data."""
+        """Call it about ten times a second, with or without data."""
         detector = self.detector
         changes, self._opening = self._opening, []
         if self._merges:  # It holds channels back for one another, but only for so long.
@@ -108,4 +108,5 @@ class Session:
                     self._judged_us[source] = host_us
             self._judgements = list(detector.judgements)
         silent = (s for s, t_us in self._judged_us.items() if host_us - t_us >= lib.FG_STALE_US)
-        detector.set_lack(next((LACKS[source] for source in silent), None))
+        starting = host_us < lib.FG_STALE_US
+        detector.set_lack(next(("" if starting else LACKS[source] for source in silent), None))

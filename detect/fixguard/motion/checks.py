@@ -10,6 +10,7 @@ HOLD_S = 0.4
 LATENCIES_S = (0.0, 0.12, 0.25)
 GRAVITY_M_S2 = 9.80665
 MAX_CLAIM = 3.0
+BLIND_SPEED_M_S = 60.0  # What a vehicle may gain while it has no fix.
 
 
 def _slack(a: Point, b: Point) -> float:
@@ -42,7 +43,24 @@ def position(track: Track) -> float | None:
         )
         return abs(b.unexplained_m - a.unexplained_m) / limit_m
 
-    return track.points.sustained(HOLD_S, (0.4, 2, 4, 6.5, 9.5), ratio)
+    worst = track.points.sustained(HOLD_S, (0.4, 2, 4, 6.5, 9.5), ratio)
+    return None if worst is None else max(worst, _leap(track))
+
+
+def _leap(track: Track) -> float:
+    """Whether the fix has come back from an outage further off than the vehicle could have gone."""
+    if track.outage is None:
+        return 0.0
+    before, after, unexplained_m = track.outage
+    now = track.points.items[-1]
+    # The first fixes can be far off by themselves. One that stays there, and is good, is not.
+    if not 3 <= _span_s(after, now) <= 20 or max(now.quality, now.claimed) > 2:
+        return 0.0
+    blind_s = _span_s(before, after)
+    speed_m_s = BLIND_SPEED_M_S + abs(before.velocity_m_s) + abs(after.velocity_m_s)
+    # Accelerating one way for half the time and back for the rest gains a quarter of a t squared.
+    reach_m = min(GRAVITY_M_S2 * blind_s / 4, speed_m_s) * blind_s
+    return abs(unexplained_m + now.unexplained_m) / (reach_m + 30 * _slack(before, now))
 
 
 def imu(track: Track) -> float | None:

@@ -26,7 +26,7 @@ Ratios = dict[str, float]  # By check: residual over limit, so more than one is 
 SEA_LEVEL_PA = 101_325.0
 MIN_FIX_STEP_S = 0.04
 # Flow needs texture, and a height at which the ground is in focus and a rangefinder reaches it.
-MIN_FLOW_QUALITY = 100
+MIN_FLOW_QUALITY = 50
 FLOW_DISTANCES_M = (0.5, 40.0)
 MAX_FLOW_RAD_S = 2.0  # Common sensors saturate a little above this.
 MIN_AIRSPEED_M_S = 10.0  # Below this a pitot tube reads mostly noise, and a VTOL is hovering.

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from fixguard.motion.inertial import Integral
 from fixguard.motion.samples import Fix
@@ -39,6 +40,12 @@ class Point:
     other_m: complex | None = None  # Where the other receiver is, from this one.
 
 
+class Outage(NamedTuple):
+    before: Point
+    after: Point
+    unexplained_m: complex  # By the mean of the two velocities.
+
+
 def offset_m(origin: Fix, fix: Fix) -> complex:
     latitude_rad = math.radians(origin.latitude_deg)
     bulge = 1 - WGS84_ECCENTRICITY_2 * math.sin(latitude_rad) ** 2
@@ -63,6 +70,7 @@ class Track:
         self.position_jitter = Roughness(0.1, 2.0)
         self.velocity_jitter = Roughness(0.1, 1.0)
         self.height_jitter = Roughness(0.3, 3.0)
+        self.outage: Outage | None = None  # The one just before `points`, if in flight.
         self._agreement = 0.0  # Of the IMU's changes of velocity with the receiver's, lately.
         self._activity = 0.0
 
@@ -80,6 +88,13 @@ class Track:
             point.unexplained_m = last.unexplained_m + unexplained_m
             point.changes = last.changes + (fix.fix_type != last.fix.fix_type)
             self.position_jitter.add(unexplained_m, step_s)
+        elif self.points.items:
+            last = self.points.items[-1]
+            blind_s = fix.t_s - last.fix.t_s
+            unexplained_m = (
+                offset_m(last.fix, fix) - (velocity_m_s + last.velocity_m_s) * blind_s / 2
+            )
+            self.outage = Outage(last, point, unexplained_m) if armed and last.armed else None
         self.points.add(fix.t_s, point)
         return point
 

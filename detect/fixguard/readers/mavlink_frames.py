@@ -38,12 +38,12 @@ class Framer:
     def __init__(self, gap_bytes: int = 0) -> None:
         self.damage = Damage()
         self._gap_bytes = gap_bytes
-        self._pending = b""
+        self.pending = b""  # The start of an unfinished frame.
         self._skipped = 0
 
     def feed(self, piece: bytes, *, last: bool = False) -> Iterator[Frame]:
         """A message that pymavlink does not know cannot be checked, and counts as damage."""
-        data = self._pending + piece
+        data = self.pending + piece
         size, at = len(data), 0
         while match := _START.search(data, at):
             start = match.start()
@@ -57,7 +57,7 @@ class Framer:
                 end = crc_at + 2 + v2 * (data[start + 2] & 1) * SIGNATURE_BYTES if extra else start
             if end > size and not last:
                 self._skipped += start - at
-                self._pending = data[start:]
+                self.pending = data[start:]
                 return
             if start < end <= size and mavlink.x25crc(data[start + 1 : crc_at] + extra).crc == (
                 data[crc_at] | data[crc_at + 1] << 8
@@ -71,7 +71,7 @@ class Framer:
             else:
                 self._skipped += start + 1 - at
                 at = start + 1
-        self._skipped, self._pending = self._skipped + size - at, b""
+        self._skipped, self.pending = self._skipped + size - at, b""
         if last and self._skipped:
             self._count(self._skipped)
             self._skipped = 0
