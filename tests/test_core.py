@@ -46,6 +46,7 @@ PEAKS = {"prompt_top_rise_db": 0, "risen_share": 128, "prompt_excess_db": DB}
         ("cn0_spread", "peer_lowest_deg", 30, 29, SKY | {"peer_spread_db": 0}),
         ("cn0_spread", "peer_count", 5, 6, SKY | {"peer_spread_db": 0}),
         ("cn0_rise", "cn0_top_db", 54 * DB - 1, 54 * DB, RISE),
+        ("cn0_rise", "unheard_count", 2, 3, {"cn0_top_db": 56 * DB}),
         ("constellation", "gps_rise_db", 3 * DB - 1, 3 * DB, {"system_loss_db": 15 * DB}),
         ("band_power", "power_rise_db", DB - 1, DB, {"cn0_change_db": DB}),
         ("code_carrier", "code_carrier_common_cm", 279, 280, {"code_carrier_error_cm": 10}),
@@ -126,6 +127,14 @@ def test_alarm_ends_by_itself_only_on_the_ground(judge):
     judge.weigh(code_carrier=DOUBT)
     assert judge.weigh(290, code_carrier=PASS) == "spoofed"
     assert judge.weigh(20, code_carrier=PASS) == "trusted"
+
+
+def test_baselines_outlast_an_alarm_for_ten_minutes(judge):
+    judge.weigh(clock_step=ATTACK)
+    judge.weigh(598, code_carrier=PASS)
+    assert judge.core.verdict.baselines == lib.FG_BASELINES_HOLD
+    assert judge.weigh(code_carrier=PASS) == "spoofed"
+    assert judge.core.verdict.baselines == lib.FG_BASELINES_RENEW
 
 
 def test_cleared_alarm_must_earn_trust_and_can_return(judge):

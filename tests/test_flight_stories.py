@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from flights import LIGHT_M_S, WEEK_S, Flight
+from flights import LIGHT_M_S, WEEK_S, Flight, nmea
 
 RATES_HZ = [1, 5, 10, 50]
 
@@ -171,6 +171,21 @@ def test_counterfeit_from_the_first_epoch_is_never_trusted():
     flight = Flight()
     flatten(flight)
     assert flight.cruise(20).states == ["suspect", "spoofed"]
+
+
+@pytest.mark.parametrize(("gain_db", "alarm"), [(0, False), (10, True)])
+def test_switched_on_beside_a_spoofer_that_drowns_glonass(gain_db, alarm):
+    flight = Flight()
+    flight.cn0_dbhz += gain_db
+    unheard = nmea("GLGSV,1,1,03,68,42,076,,69,55,120,,70,31,300,,0")
+    flight.epochs = [epoch + unheard for epoch in flight.cruise(6).epochs]
+    assert (flight.alarm is not None) is alarm
+
+
+def test_switched_on_with_one_system_far_below_gps():
+    flight = Flight()
+    flight.cn0_dbhz[~flight.gps] -= 27
+    assert flight.cruise(300).states == ["suspect"]
 
 
 def test_band_delayed_by_the_hardware():

@@ -105,6 +105,23 @@ def test_harmless_trouble(trouble):
     assert states(vehicle.fly(120)) == ["trusted"]
 
 
+def test_barometer_that_jumps_is_its_own_fault():
+    vehicle = Vehicle()
+    data = vehicle.fly(30)
+    vehicle.pressure_hpa -= 4
+    assert states(data + vehicle.fly(30)) == ["trusted"]
+
+
+def test_clock_that_never_kept_step_is_not_judged():
+    vehicle, data = Vehicle(), b""
+    for second in range(60):
+        clock = mavlink.MAVLink_system_time_message(
+            18 * 10**14 + second * 10**5, (10 + second) * 1000
+        )
+        data += vehicle.pack(clock) + vehicle.fly(1)
+    assert states(data) == ["trusted"]
+
+
 def test_one_wild_fix_is_no_attack():
     vehicle = Vehicle()
     data = vehicle.fly(30)
@@ -259,6 +276,13 @@ def test_damaged_flight_log_is_no_attack(corpus, name, seed, tmp_path):
     assert result.damage
     assert result.alarm is None
     assert "trusted" in [event.state for event in result.events]
+
+
+def test_ulog_cut_short_is_counted(corpus, tmp_path):
+    path = corpus / "flight/flugdrohne/log_17_2023-6-7-10-46-40.ulg"
+    (tmp_path / "log").write_bytes(path.read_bytes()[:-2])
+    assert not scan(path, None).damage
+    assert scan(tmp_path / "log", None).damage.bytes > 0
 
 
 def test_ulog_with_a_broken_header(tmp_path):

@@ -28,6 +28,7 @@ class Vehicle:
         self.attack = None
         self.fix_type, self.satellites = 3, 14
         self.cruise_m_s = 2.0
+        self.pressure_hpa = 1000.0
         self.vibration_m_s2 = 0.5
         self.compass_error_rad = 0.0
         self.position_m = 0j
@@ -57,7 +58,9 @@ class Vehicle:
                 mavlink.MAVLink_attitude_message(boot_ms, 0, 0, self.compass_error_rad, 0, 0, 0)
             )
         if self.steps % 10 == 0:
-            messages.append(mavlink.MAVLink_scaled_pressure_message(boot_ms, 1000, 0, 0))
+            messages.append(
+                mavlink.MAVLink_scaled_pressure_message(boot_ms, self.pressure_hpa, 0, 0)
+            )
             messages += self._extras(boot_us, velocity)
             messages.append(self._gps(0, velocity))
         if self.steps % 50 == 1:

@@ -33,7 +33,9 @@ def show(result: Scan) -> None:
     say("Checks: " + (", ".join(check.name for check in result.checks) or "none could run"))
     damage = result.damage
     if damage.places:
-        say(f"Skipped {damage.bytes:,} damaged bytes in {damage.places:,} places.")
+        count = f"{damage.bytes:,} " if damage.bytes else ""  # pyulog does not say how many.
+        places = "1 place" if damage.places == 1 else f"{damage.places:,} places"
+        say(f"Skipped {count}damaged bytes in {places}.")
     if damage.cut_short:
         say("The compressed data is damaged or cut short; what follows the break is lost.")
     if result.dropped_signals:

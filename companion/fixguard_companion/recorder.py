@@ -36,6 +36,7 @@ class Recorder:
         self._buffer = bytearray()
         self._opening = opening(setup(), 0)
         self._flushed_us = 0
+        self._status_failed = False
         self._jobs: queue.Queue[Callable[[], None] | None] = queue.Queue(MAX_QUEUED)
         self._run: Path | None = None
         self._file: int | None = None
@@ -62,9 +63,12 @@ class Recorder:
         def write() -> None:
             try:
                 write_atomically(path, content, durable=False)
-            except OSError:
-                path.unlink(missing_ok=True)  # An old "trusted" must not outlive its truth.
-                raise
+            except OSError as error:
+                if not self._status_failed:
+                    log.warning("no status file: %s", describe(error))
+                self._status_failed = True
+                with suppress(OSError):
+                    path.unlink()  # An old "trusted" must not outlive its truth.
 
         self._submit(write)
 

@@ -69,6 +69,10 @@ static uint8_t cn0_spread(const int16_t *features) {
 
 /// Leaving an obstruction restores the best satellites to the open-sky level, and no further.
 static uint8_t cn0_rise(const int16_t *features) {
+    // This needs no past: no antenna hears three satellites so well, and another system not at all.
+    if (FEATURE(CN0_TOP_DB) >= FG_DB(56) && FEATURE(UNHEARD_COUNT) >= 3) {
+        return FG_FINDING_ATTACK;
+    }
     if (!KNOWN(CN0_TOP_RISE_DB)) {
         return FG_FINDING_UNAVAILABLE;
     }
@@ -87,8 +91,10 @@ static uint8_t cn0_rise(const int16_t *features) {
 /// forge the other systems drowns them, and GPS stays or grows.
 static uint8_t constellation(const int16_t *features) {
     const bool drowned = FEATURE(SYSTEM_LOSS_DB) >= FG_DB(15);
-    return finding(KNOWN(SYSTEM_LOSS_DB) && KNOWN(GPS_RISE_DB),
-                   drowned && FEATURE(GPS_RISE_DB) >= FG_DB(-1),
+    // With no past it is only a doubt: an antenna made for GPS alone costs GLONASS up to 20 dB.
+    const bool uneven = FEATURE(SYSTEM_GAP_DB) >= FG_DB(25) && !weak(features);
+    return finding(KNOWN(SYSTEM_GAP_DB) || (KNOWN(SYSTEM_LOSS_DB) && KNOWN(GPS_RISE_DB)),
+                   uneven || (drowned && FEATURE(GPS_RISE_DB) >= FG_DB(-1)),
                    drowned && FEATURE(GPS_RISE_DB) >= FG_DB(3));
 }
 

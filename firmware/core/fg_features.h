@@ -23,7 +23,7 @@ typedef enum {
     FG_FEATURE_PEER_LOWEST_DEG = 8,
     FG_FEATURE_PEER_FAMILIAR_SHARE = 9, ///< At the level that they have held for a minute.
     FG_FEATURE_PEER_TRACKED_SHARE = 10, ///< Tracked by a software receiver.
-    FG_FEATURE_UNHEARD_COUNT = 11,      ///< High satellites of systems of which none is heard.
+    FG_FEATURE_UNHEARD_COUNT = 11,      ///< High, untracked satellites of systems that are drowned.
     FG_FEATURE_SYSTEM_LOSS_DB = 12,     ///< The worst fall of a system other than GPS.
     FG_FEATURE_GPS_RISE_DB = 13,        ///< GPS over its own open-sky level.
 
@@ -71,7 +71,10 @@ typedef enum {
     FG_FEATURE_PROMPT_FALL_DB = 46,
     FG_FEATURE_PROMPT_EXCESS_DB = 47, ///< The part of a rise that is above the open-sky level.
 
-    FG_FEATURE_COUNT = 48
+    /// From the best GPS signal down to the best of the weakest system that has four.
+    FG_FEATURE_SYSTEM_GAP_DB = 48,
+
+    FG_FEATURE_COUNT = 49
 } fg_feature_t;
 
 enum { FG_ABSENT = -32768 };

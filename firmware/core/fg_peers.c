@@ -10,6 +10,7 @@
 // Beside a transmitter this strong, a few authentic signals linger far below the counterfeit ones.
 #define OVERPOWERING_DB FG_DB(51)
 #define STRAGGLER_DB FG_DB(12)
+#define DROWNED_DB FG_DB(25) // A system this far below the best is tracking little but noise.
 #define UNHEARD_SATELLITES 3
 #define FAMILIAR_WINDOWS 60U
 #define FAMILIAR_DB FG_DB(2)
@@ -45,12 +46,28 @@ static int32_t variation_db_q8(const tally_t *tally) {
 
 static int32_t count_unheard(const fg_sky_t *sky, const system_t *systems) {
     int32_t unheard = 0;
+    int32_t strongest_db_q8 = DROWNED_DB;
     for (uint32_t system = 0U; system < FG_SYSTEM_COUNT; system++) {
-        if (fg_global_system(system) && systems[system].strongest_db_q8 == 0) {
+        strongest_db_q8 = fg_max(strongest_db_q8, systems[system].strongest_db_q8);
+    }
+    for (uint32_t system = 0U; system < FG_SYSTEM_COUNT; system++) {
+        if (fg_global_system(system) &&
+            systems[system].strongest_db_q8 <= strongest_db_q8 - DROWNED_DB) {
             unheard += sky->untracked[system];
         }
     }
     return unheard;
+}
+
+static int16_t system_gap_db_q8(const system_t *systems) {
+    const system_t *gps = &systems[FG_SYSTEM_GPS];
+    int32_t gap_db_q8 = FG_ABSENT;
+    for (const system_t *other = gps + 1; other < systems + FG_SYSTEM_COUNT; other++) {
+        if (fg_min(gps->all.count, other->all.count) >= FG_MIN_SATELLITES) {
+            gap_db_q8 = fg_max(gap_db_q8, gps->strongest_db_q8 - other->strongest_db_q8);
+        }
+    }
+    return (int16_t)gap_db_q8;
 }
 
 static void drop_stragglers(system_t *system) {
@@ -102,6 +119,7 @@ void fg_peers_close(const fg_monitor_t *self, int16_t *features) {
     }
 
     const int32_t unheard = count_unheard(&self->sky, systems);
+    features[FG_FEATURE_SYSTEM_GAP_DB] = system_gap_db_q8(systems);
     int32_t best_db_q8 = 0;
     for (system_t *system = systems; system < systems + FG_SYSTEM_COUNT; system++) {
         if (system->strongest_db_q8 >= OVERPOWERING_DB || unheard >= UNHEARD_SATELLITES) {

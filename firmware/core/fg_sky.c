@@ -34,18 +34,20 @@ void fg_sky_observe_untracked(fg_sky_t *self, const fg_signal_t *signal) {
     }
 }
 
+static bool listed(const fg_sky_t *self, uint32_t system) {
+    return (((uint32_t)self->listed_systems >> system) & 1U) != 0U;
+}
+
 void fg_sky_observe_list(fg_sky_t *self, uint8_t systems) {
-    self->listed_systems |= systems;
     for (uint32_t system = 0U; (systems >> system) != 0; system++) {
         if (((uint32_t)(systems >> system) & 1U) != 0U) {
-            self->untracked[system] = self->untracked_so_far[system];
+            // The most in any list of this window: raw measurements leave the untracked out.
+            const int32_t before = listed(self, system) ? self->untracked[system] : 0;
+            self->untracked[system] = (uint8_t)fg_max(before, self->untracked_so_far[system]);
             self->untracked_so_far[system] = 0U;
         }
     }
-}
-
-static bool listed(const fg_sky_t *self, uint32_t system) {
-    return (((uint32_t)self->listed_systems >> system) & 1U) != 0U;
+    self->listed_systems |= systems;
 }
 
 static void update(fg_track_cn0_t *cn0, bool system_listed, bool learn) {
@@ -134,6 +136,7 @@ void fg_sky_close(fg_monitor_t *self, bool learn, int16_t *features) {
             fg_ceiling_learn(&sky->all, level_db_q8);
         }
         compare_systems(sky, tops, learn, features);
+        fg_sky_observe_list(sky, sky->listed_systems); // Some name them after the list.
         fg_peers_close(self, features);
     }
     sky->listed_systems = 0U;

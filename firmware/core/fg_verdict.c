@@ -18,6 +18,8 @@
 #define DEGRADED_US (25 * FG_SECOND_US / 10)
 // In two minutes a vehicle and its satellites have moved too far for held baselines to apply.
 #define MAX_HOLD_US (120 * FG_SECOND_US)
+// Even under an alarm: an hour-old sky would make the next flight look like a new attack.
+#define MAX_ALARM_HOLD_US (600 * FG_SECOND_US)
 #define RELEASE_US (300 * FG_SECOND_US)
 
 // A finding of attack weighs three and a pass takes one away: an attack that flickers still adds
@@ -71,16 +73,16 @@ static void expire(fg_judge_t *self, int64_t t_us) {
 }
 
 static fg_baselines_t rule_on_baselines(fg_judge_t *self, int64_t t_us) {
+    // An alarm restored from an earlier run has no baselines to keep.
+    const bool alarm = self->alarms != 0U && self->alarmed_us > 0;
     const bool doubt = (self->doubted & (~RECEPTION | BIT(FG_CHECK_FADE))) != 0U;
-    // Under an alarm or a blackout the old sky is the only truth there is. An alarm restored from
-    // an earlier run has none to keep.
-    const bool keep = (self->alarms != 0U && self->alarmed_us > 0) ||
-                      (doubt && (self->doubted & BIT(FG_CHECK_WEAK_SIGNALS)) != 0U);
-    if (keep || !doubt) {
+    // In a blackout there is no new sky to learn, and the old one will judge whatever returns.
+    const bool blackout = doubt && (self->doubted & BIT(FG_CHECK_WEAK_SIGNALS)) != 0U;
+    if (blackout || !(alarm || doubt)) {
         self->held_since_us = t_us;
-        return keep ? FG_BASELINES_HOLD : FG_BASELINES_LEARN;
+        return blackout ? FG_BASELINES_HOLD : FG_BASELINES_LEARN;
     }
-    if (t_us - self->held_since_us < MAX_HOLD_US) {
+    if (t_us - self->held_since_us < (alarm ? MAX_ALARM_HOLD_US : MAX_HOLD_US)) {
         return FG_BASELINES_HOLD;
     }
     self->held_since_us = t_us;

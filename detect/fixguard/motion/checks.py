@@ -94,7 +94,7 @@ def imu(track: Track) -> float | None:
 
 def barometer(track: Track) -> float | None:
     def ratio(a: Point, b: Point) -> float:
-        if a.baro_m is None or b.baro_m is None:
+        if a.baro_m is None or b.baro_m is None or a.baro_run != b.baro_run:
             return 0.0
         climb_m = b.baro_m - a.baro_m
         head_m = max(abs(a.velocity_m_s), abs(b.velocity_m_s)) ** 2 / (2 * GRAVITY_M_S2)

@@ -25,6 +25,8 @@ class ClockCheck:
             self._jitter.add(offset_s - offsets.items[-1][1], sample.t_s - offsets.times_s[-1])
         offsets.add(sample.t_s, (sample.t_s, offset_s))
         if sample.t_s - offsets.times_s[0] < SETTLED_S:
+            if self._ratio(offsets.items[0], offsets.items[-1]) > 1:
+                offsets.clear()  # Clocks that have never kept step cannot be seen to part.
             return None
         return offsets.sustained(HOLD_S, (1, 6), self._ratio)
 

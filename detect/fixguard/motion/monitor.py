@@ -25,6 +25,7 @@ Ratios = dict[str, float]  # By check: residual over limit, so more than one is 
 
 SEA_LEVEL_PA = 101_325.0
 MIN_FIX_STEP_S = 0.04
+BARO_GLITCH_M = 4.0
 # Flow needs texture, and a height at which the ground is in focus and a rangefinder reaches it.
 MIN_FLOW_QUALITY = 50
 FLOW_DISTANCES_M = (0.5, 40.0)
@@ -50,7 +51,7 @@ class MotionMonitor:
         self._tracks = (Track(), Track())
         self._usable_s = [-math.inf, -math.inf]
         self._clock = ClockCheck()
-        self._baro_m: Series[float] = Series(2.0, 1.6)
+        self._baro: Series[tuple[float, int]] = Series(2.0, 1.6)
         self._flow: Series[tuple[complex, int]] = Series(2.0, 0.6)
         self._vision: Series[tuple[complex, int]] = Series(2.0, 0.6)
         self._vision_resets = 0
@@ -67,9 +68,9 @@ class MotionMonitor:
                 self._inertial.add_attitude(sample)
             case Fix():
                 return self._add_fix(sample)
-            case Pressure(t_s, pressure_pa) if pressure_pa > 0 and self._baro_m.is_new(t_s):
+            case Pressure(t_s, pressure_pa) if pressure_pa > 0 and self._baro.is_new(t_s):
                 share = pressure_pa / SEA_LEVEL_PA  # In the standard atmosphere.
-                self._baro_m.add(t_s, 44_330 * (1 - share**0.190263))
+                self._add_height(t_s, 44_330 * (1 - share**0.190263))
                 self._density_ratio = share**0.809737
             case GnssTime(t_s) if t_s - max(self._usable_s) < MAX_FIX_GAP_S:
                 ratio = self._clock.add(sample)
@@ -87,6 +88,21 @@ class MotionMonitor:
     def _heading_rad(self, t_s: float) -> float | None:
         attitude = self._inertial.attitude
         return attitude.yaw_rad if attitude and t_s - attitude.t_s < MAX_ATTITUDE_AGE_S else None
+
+    def _add_height(self, t_s: float, height_m: float) -> None:
+        series = self._baro
+        run = self._runs + 1
+        if series.fresh(t_s):
+            last_m, last_run = series.items[-1]
+            step_s = t_s - series.times_s[-1]
+            earlier = max(series.before(series.times_s[-1] - 0.3), 0)
+            span_s = series.times_s[-1] - series.times_s[earlier]
+            climb_m_s = (last_m - series.items[earlier][0]) / span_s if span_s else 0.0
+            # Sunlight or a gust on the sensor moves it as no airframe can.
+            if abs(height_m - last_m - climb_m_s * step_s) < BARO_GLITCH_M + 10 * step_s**2:
+                run = last_run
+        self._runs = max(self._runs, run)
+        series.add(t_s, (height_m, run))
 
     def _add_flow(self, flow: Flow) -> None:
         series = self._flow
@@ -143,8 +159,8 @@ class MotionMonitor:
         t_s = fix.t_s
         integrals = [self._inertial.at(t_s - latency_s) for latency_s in checks.LATENCIES_S]
         point.inertial = tuple(filter(None, integrals)) if all(integrals) else ()
-        if self._baro_m.fresh(t_s):
-            point.baro_m = self._baro_m.items[self._baro_m.before(t_s)]
+        if self._baro.fresh(t_s):
+            point.baro_m, point.baro_run = self._baro.items[self._baro.before(t_s)]
         if self._flow.fresh(t_s):
             point.flow = self._flow.items[-1]
         if self._vision.fresh(t_s):

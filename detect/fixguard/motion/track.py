@@ -34,6 +34,7 @@ class Point:
     inertial: tuple[Integral, ...] = ()
     compass_proven: bool = False
     baro_m: float | None = None
+    baro_run: int = 0
     flow: tuple[complex, int] | None = None  # Distance gone, and the unbroken run it belongs to.
     vision: tuple[complex, int] | None = None
     wind_m_s: complex | None = None

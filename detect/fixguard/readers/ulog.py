@@ -34,6 +34,8 @@ Column = NDArray[np.float64]
 
 MAX_FILE_BYTES = 2 << 30  # pyulog holds the topics that we use in memory.
 BLOCK_ROWS = 4096
+HEADER_BYTES = 16
+MAX_LAST_STEP_S = 3600.0
 ARMED = 2
 FLAG_STATES = 3  # Unknown, clear, warning, critical: PX4 copies u-blox's.
 TOPICS = [
@@ -52,8 +54,11 @@ TOPICS = [
 
 class Topic:
     def __init__(self, data: dict[str, NDArray[Any]], start_us: int) -> None:
-        self._data = data
-        self.t_s: Column = (data["timestamp"].astype(np.float64) - start_us) / 1e6
+        t_s = (data["timestamp"].astype(np.float64) - start_us) / 1e6
+        # Records have no checksum, and one wild stamp would hold up all the topic's later ones.
+        sane = t_s <= np.append(t_s[1:], t_s[-2:][:1] + MAX_LAST_STEP_S)
+        self._data = data if sane.all() else {name: column[sane] for name, column in data.items()}
+        self.t_s: Column = t_s[sane]
 
     def __getitem__(self, names: str) -> Column:
         """The first of several spellings that this release has; NaN, which is absent, if none."""
@@ -149,6 +154,14 @@ def _streams(topics: dict[tuple[str, int], Topic]) -> Iterator[Iterator[Sample]]
         yield topic.samples(Vision, topic["position[0] x"], topic["position[1] y"], resets)
 
 
+def _unfinished_bytes(content: memoryview) -> int:
+    """Of a last message that was cut short, which pyulog passes over in silence."""
+    at, size = HEADER_BYTES, len(content)
+    while at + 3 <= size and (end := at + 3 + content[at] + 256 * content[at + 1]) <= size:
+        at = end
+    return max(size - at, 0)
+
+
 class FlightLog(Recording):
     def __init__(self, path: Path) -> None:
         super().__init__("ulog")
@@ -159,11 +172,13 @@ class FlightLog(Recording):
         for chunk in self._chunks(self._path):
             if content.write(chunk) and content.tell() > MAX_FILE_BYTES:
                 raise FixguardError(f"a ULog may be at most {MAX_FILE_BYTES >> 30} GiB")
+        unfinished = _unfinished_bytes(content.getbuffer())
         content.seek(0)
         try:
             with contextlib.redirect_stdout(io.StringIO()):  # It prints what it finds corrupt.
                 log = ULog(content, TOPICS)
-            self.damage.places += log.file_corruption
+            self.damage.bytes = 0 if log.file_corruption else unfinished
+            self.damage.places = int(log.file_corruption or unfinished > 0)
             return {(d.name, d.multi_id): Topic(d.data, log.start_timestamp) for d in log.data_list}
         except Exception as error:  # pyulog raises whatever a damaged header leads it to.
             raise FixguardError(f"the ULog's header is damaged: {error!r}") from error
