@@ -16,7 +16,7 @@ from fixguard.observations import L1_WAVELENGTH_M, SIGNAL, join
 from fixguard.readers import open_recording
 from fixguard.readers.gnss_sdr import RECORD, DumpStream, infer_sample_rate_hz
 from fixguard.scan import scan
-from fixguard_hil.scenario import BUILT_IN, Receiver, Scenario
+from fixguard_hil.scenario import BUILT_IN, Jamming, Receiver, Scenario
 from fixguard_hil.simulate import render, simulate
 
 
@@ -78,6 +78,19 @@ def test_front_end_with_two_oscillators(name, alarm, tmp_path):
     found = scan(write(tmp_path, channels), load_model()).alarm
     assert (found is not None) is alarm
     assert not alarm or found.t_s > 64
+
+
+def test_spoilt_magnitudes_are_no_attack(tmp_path):
+    channels = render(BUILT_IN["clean-static"], 0)
+    for records in channels:
+        records["abs_P"][1500:3000:50] *= 256
+    assert [e.state for e in scan(write(tmp_path, channels), load_model()).events][-1] == "trusted"
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_switched_on_beside_a_jammer_that_then_stops(seed, tmp_path):
+    row = simulate(Scenario(70, events=(Jamming(-5, 45, 6),)), seed, tmp_path)
+    assert scan(row.path, load_model()).alarm is None
 
 
 def test_simulate_spares_real_dumps(tmp_path):

@@ -122,10 +122,11 @@ def test_clock_that_never_kept_step_is_not_judged():
     assert states(data) == ["trusted"]
 
 
-def test_one_wild_fix_is_no_attack():
+@pytest.mark.parametrize("kind", [Kind.JUMP, Kind.VELOCITY_STEP])
+def test_one_wild_fix_is_no_attack(kind):
     vehicle = Vehicle()
     data = vehicle.fly(30)
-    vehicle.attack = Injection(Kind.JUMP, 0, 500)
+    vehicle.attack = Injection(kind, vehicle.boot_s + 0.199, 3e6 if kind is Kind.JUMP else 500, 45)
     data += vehicle.fly(0.2)
     vehicle.attack = None
     assert states(data + vehicle.fly(30)) == ["trusted"]

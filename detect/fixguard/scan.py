@@ -86,8 +86,9 @@ def _result(
     path: Path, source: Source, detector: Detector, events: list[Verdict], extent: _Extent
 ) -> Scan:
     if not any(detector.judgements):
+        kind = "undamaged message" if source.damage else "message"
         raise FixguardError(
-            f"it is {source.format}, but has no message with a fix, signals or RF state"
+            f"it is {source.format}, but has no {kind} with a fix, signals or RF state"
         )
     return Scan(
         path,

@@ -92,7 +92,8 @@ static uint8_t cn0_rise(const int16_t *features) {
 static uint8_t constellation(const int16_t *features) {
     const bool drowned = FEATURE(SYSTEM_LOSS_DB) >= FG_DB(15);
     // With no past it is only a doubt: an antenna made for GPS alone costs GLONASS up to 20 dB.
-    const bool uneven = FEATURE(SYSTEM_GAP_DB) >= FG_DB(25) && !weak(features);
+    // After a fade, one system may simply be back before another.
+    const bool uneven = FEATURE(SYSTEM_GAP_DB) >= FG_DB(25) && !weak(features) && !faded(features);
     return finding(KNOWN(SYSTEM_GAP_DB) || (KNOWN(SYSTEM_LOSS_DB) && KNOWN(GPS_RISE_DB)),
                    uneven || (drowned && FEATURE(GPS_RISE_DB) >= FG_DB(-1)),
                    drowned && FEATURE(GPS_RISE_DB) >= FG_DB(3));

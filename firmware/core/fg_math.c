@@ -1,5 +1,9 @@
 #include "fg_math.h"
 
+int32_t fg_limit64(int64_t value, int32_t limit) {
+    return value > limit ? limit : (value < -limit ? -limit : (int32_t)value);
+}
+
 int32_t fg_milliseconds(int64_t us) { return fg_limit64(us / 8, INT32_MAX) / 125; }
 
 int32_t fg_fold(int32_t value, int32_t period) {

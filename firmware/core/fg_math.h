@@ -22,9 +22,7 @@ static inline int32_t fg_limit(int32_t value, int32_t limit) {
     return fg_max(-limit, fg_min(value, limit));
 }
 
-static inline int32_t fg_limit64(int64_t value, int32_t limit) {
-    return value > limit ? limit : (value < -limit ? -limit : (int32_t)value);
-}
+int32_t fg_limit64(int64_t value, int32_t limit);
 
 /// Saturates to +-32767, which leaves -32768 free to mean "absent".
 static inline int16_t fg_narrow(int32_t value) { return (int16_t)fg_limit(value, INT16_MAX); }

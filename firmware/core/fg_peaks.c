@@ -10,6 +10,7 @@
 #define FLOOR_SAMPLES 16U
 #define SPREAD_SAMPLES 4U
 #define SAMPLE_ERROR_DB FG_DB(10) // Of the floor from one sample; less by the root of their count.
+#define FLOOR_FALL_DB FG_DB10(4)  // In one window; the smoothed floor's own noise is less.
 #define CN0_ERROR_DB FG_DB10(5)
 #define LEVEL_STEP_DB FG_DB10(1)
 #define SHAPE_STEP_Q12 8
@@ -306,11 +307,23 @@ static void summarise(survey_t *survey, int16_t *features) {
     }
 }
 
+/// A level that rises only because the floor has fallen is a jammer leaving, which the baselines
+/// may never have been without.
+static void follow_floor(fg_track_peak_t *peak, const reading_t *now, int32_t fall_db_q8,
+                         fg_top_t *top) {
+    const int32_t rise_db_q8 = fg_max(now->level_db_q8 - peak->level_db_q8, 0);
+    peak->level_db_q8 = fg_narrow(peak->level_db_q8 + fg_min(rise_db_q8, fall_db_q8));
+    fg_top_offer(top, peak->level_db_q8 - now->level_error_db_q8);
+}
+
 void fg_peaks_close(fg_monitor_t *self, bool learn, int16_t *features) {
     survey_t survey = {0};
     survey.open_sky_db_q8 = fg_max(self->peaks.ceiling.db_q8, FG_OPEN_SKY_DB);
+    const int32_t earlier_floor_db_q8 = self->peaks.floor_db_q8;
     const int32_t floor_db_q8 =
         noise_floor_db_q8(self, learn, survey.change_db_q8, &survey.doubt_db_q8, features);
+    const int32_t fall_db_q8 = earlier_floor_db_q8 - self->peaks.floor_db_q8;
+    fg_top_t lifted = {{0}};
 
     for (fg_track_t *track = self->tracks; track < self->tracks + self->track_count; track++) {
         fg_track_peak_t *peak = &track->peak;
@@ -320,6 +333,9 @@ void fg_peaks_close(fg_monitor_t *self, bool learn, int16_t *features) {
             continue;
         }
         if (read_channel(track, &self->peaks, floor_db_q8, &now)) {
+            if (fall_db_q8 > FLOOR_FALL_DB && peak->age > SETTLING_WINDOWS) {
+                follow_floor(peak, &now, fall_db_q8, &lifted);
+            }
             if (peak->age >= MATURE_WINDOWS) {
                 compare_channel(peak, &now, &survey);
             }
@@ -332,6 +348,7 @@ void fg_peaks_close(fg_monitor_t *self, bool learn, int16_t *features) {
 
     if (survey.count >= FG_MIN_SATELLITES) {
         fg_ceiling_t *ceiling = &self->peaks.ceiling;
+        ceiling->db_q8 = fg_narrow(fg_max(ceiling->db_q8, fg_top_level(&lifted)));
         const int32_t level_db_q8 = fg_top_level(&survey.top);
         summarise(&survey, features);
         if (ceiling->smooth_db_q8 != 0) {

@@ -200,10 +200,11 @@ static int32_t learn_slope_mm_s(fg_monitor_t *self, bool learn, int16_t *scratch
     }
     if (learn && count >= FG_MIN_SATELLITES) {
         const int32_t excess_mm_s = fg_middle(scratch, count) * 32;
-        // Once known it follows only as fast as an oscillator warms up.
-        ranges->slope_mm_s += ranges->slope_age < 2U * SLOPE_WINDOWS
-                                  ? excess_mm_s / (ranges->slope_age + 1)
-                                  : fg_limit(excess_mm_s / 64, 10);
+        // A running mean, which in the end follows only as fast as an oscillator warms up.
+        const int32_t step_mm_s = excess_mm_s / fg_min(ranges->slope_age + 1, 64);
+        ranges->slope_mm_s += ranges->slope_age < SLOPE_WINDOWS
+                                  ? step_mm_s
+                                  : fg_limit(step_mm_s, 1000 / ranges->slope_age + 5);
         ranges->slope_age = fg_older(ranges->slope_age);
     }
     if (ranges->slope_age < SLOPE_WINDOWS) {
@@ -272,9 +273,12 @@ static void compare_code_and_carrier(fg_monitor_t *self, bool learn, int16_t *fe
     fg_ranges_t *ranges = &self->ranges;
     features[FG_FEATURE_CODE_CARRIER_COMMON_CM] = fg_narrow(drift.common_cm);
     features[FG_FEATURE_CODE_CARRIER_SCATTER_CM] = fg_narrow(drift.scatter_cm);
+    // A slope that was taken off is itself uncertain, and its error is common to all.
+    const int32_t slope_error_cm =
+        slope_mm_s != 0 && slope_mm_s != INT32_MIN ? 1500 / ranges->slope_age : 0;
     // A few signals can agree by chance, so the error is never taken as less than usual.
     features[FG_FEATURE_CODE_CARRIER_ERROR_CM] =
-        fg_narrow(fg_max(drift.error_cm, ranges->error_cm));
+        fg_narrow(fg_max(drift.error_cm, ranges->error_cm) + slope_error_cm);
     if (learn) {
         ranges->error_cm =
             fg_narrow(fg_learn(ranges->error_cm, drift.error_cm, ranges->error_age, 5));

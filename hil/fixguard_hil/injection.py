@@ -48,8 +48,10 @@ class Injection:
             Kind.VELOCITY_RAMP: (elapsed_s**2 / 2, elapsed_s),
         }.get(self.kind, (0, 0))
         push = cmath.rect(self.size, math.radians(self.bearing_deg))
-        near = fix._replace(latitude_deg=fix.latitude_deg + 1, longitude_deg=fix.longitude_deg + 1)
-        degree_m = offset_m(fix, near)
+        near = fix._replace(
+            latitude_deg=fix.latitude_deg + 1e-4, longitude_deg=fix.longitude_deg + 1e-4
+        )
+        degree_m = offset_m(fix, near) * 1e4
         return fix._replace(
             latitude_deg=fix.latitude_deg + push.real * distance / degree_m.real,
             longitude_deg=fix.longitude_deg + push.imag * distance / degree_m.imag,

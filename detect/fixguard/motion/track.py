@@ -11,6 +11,7 @@ from fixguard.motion.series import Roughness, Series
 MIN_SATELLITES = 6  # With fewer, losing one moves the fix by tens of metres.
 GOOD_ACCURACY_M = 2.0
 SPAN_S = 25.0
+MAX_M_S2 = 15.0
 MAX_FIX_GAP_S = 2.6
 # The compass is proven while the IMU and the receiver agree on the direction of each manoeuvre.
 COMPASS_LAG_S = 10.0
@@ -48,7 +49,8 @@ class Outage(NamedTuple):
 
 
 def offset_m(origin: Fix, fix: Fix) -> complex:
-    latitude_rad = math.radians(origin.latitude_deg)
+    # Midway, so that the way to a wild fix and the way back cancel.
+    latitude_rad = math.radians(origin.latitude_deg + fix.latitude_deg) / 2
     bulge = 1 - WGS84_ECCENTRICITY_2 * math.sin(latitude_rad) ** 2
     across_m = WGS84_RADIUS_M / math.sqrt(bulge)
     east_deg = (fix.longitude_deg - origin.longitude_deg + 180) % 360 - 180
@@ -85,6 +87,10 @@ class Track:
             step_s = fix.t_s - last.fix.t_s
             moved_m = offset_m(last.fix, fix)
             unexplained_m = moved_m - (velocity_m_s + last.velocity_m_s) * (step_s / 2)
+            if abs(velocity_m_s - last.velocity_m_s) > 2 + MAX_M_S2 * step_s:
+                # One of the two may be corrupt, and would stay in the integral for good.
+                either_m = (moved_m - v * step_s for v in (velocity_m_s, last.velocity_m_s))
+                unexplained_m = min(unexplained_m, *either_m, key=abs)
             point.position_m = last.position_m + moved_m
             point.unexplained_m = last.unexplained_m + unexplained_m
             point.changes = last.changes + (fix.fix_type != last.fix.fix_type)

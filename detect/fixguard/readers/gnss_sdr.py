@@ -167,6 +167,7 @@ def infer_sample_rate_hz(channels: list[Records]) -> float:
     periods_ms = np.maximum(np.round(samples / np.median(rough_hz[usable]) * 1000), 1)
     rates_hz = samples / periods_ms * 1000
     near = np.abs(rates_hz / np.quantile(rates_hz, 0.5, method="lower") - 1) < 1e-5
+    near &= periods_ms <= 2 * np.median(periods_ms) + 20  # A long gap is nearly whole by chance.
     rate_hz = float(samples[near].sum() / periods_ms[near].sum() * 1000)
     # A rate one hertz off would part code from carrier by tens of metres a second.
     return round(rate_hz, -2) if abs(round(rate_hz, -2) - rate_hz) < 2e-6 * rate_hz else rate_hz
@@ -182,6 +183,7 @@ class ChannelDecoder:
         self._last_step_ms = 0.0
         self._last_epoch = -1
         self._last_differed = False
+        self._last_sizes = np.full(2, np.inf)
 
     def decode(self, records: Records) -> Timed:
         samples = records[SAMPLES].astype(np.int64)
@@ -192,7 +194,7 @@ class ChannelDecoder:
         latest = np.maximum.accumulate(np.append(self._last_epoch, epoch))
         # Before bit sync a record comes every millisecond, and after it every twentieth holds one
         # millisecond. Thinning the first kind gives both the same statistics.
-        keep = (epoch > latest[:-1]) & (period_ms > 0.5)
+        keep = (epoch > latest[:-1]) & (period_ms > 0.5) & ~self._spikes(records)
         self._last_samples, self._last_step_ms = int(samples[-1]), float(step_ms[-1])
         self._last_epoch = int(latest[-1])
         with np.errstate(all="ignore"):
@@ -205,6 +207,14 @@ class ChannelDecoder:
             locked = step_ms <= 2 * period_ms + 100
             signals = self._signals(records[keep], integration_ms[keep], locked[keep])
         return epoch[keep] * EPOCH_US, signals
+
+    def _spikes(self, records: Records) -> NDArray[np.bool_]:
+        """One spoilt exponent would outweigh a whole second. A real step loses one record."""
+        taps = np.stack([records["abs_E"], records["abs_P"], records["abs_L"]])
+        sizes = np.append(self._last_sizes, np.abs(taps).max(axis=0))
+        self._last_sizes = sizes[-2:]
+        spikes: NDArray[np.bool_] = sizes[2:] > 4 * np.maximum(sizes[1:-1], sizes[:-2])
+        return spikes
 
     def _signals(
         self, records: Records, integration_ms: NDArray[np.float64], locked: NDArray[np.bool_]
