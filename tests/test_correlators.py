@@ -114,7 +114,7 @@ def test_lost_bytes_cost_only_their_records(dump, at, lost, piece):
     records = join([*parts, stream.feed(b"", last=True)], RECORD)
     assert len(records) >= len(dump) - lost // 96 - 3
     assert records[-1] == dump[-1]
-    assert stream.damaged_bytes == len(data) - 96 * len(records)
+    assert stream.damage.bytes == len(data) - 96 * len(records)
 
 
 @pytest.mark.parametrize(("name", "size", "rate_hz"), [("rec02", 108, 2.6e6), ("rec05", 96, 4e6)])

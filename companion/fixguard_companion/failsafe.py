@@ -12,6 +12,7 @@ from fixguard_companion.store import Change, Intent, Store
 from fixguard_companion.vehicle import Procedure, Vehicle
 
 Say = Callable[[int, str], None]
+Task = Callable[[], Procedure]
 CRITICAL, WARNING = mavlink.MAV_SEVERITY_CRITICAL, mavlink.MAV_SEVERITY_WARNING
 
 GPS_DISABLE = "GPS_DISABLE"
@@ -52,8 +53,8 @@ class Failsafe:
         self._vehicle = vehicle
         self._store = store
         self._say = say
-        self._task: tuple[str, Procedure] | None = None
-        self._retry_at_s: dict[str, float] = {}
+        self._task: tuple[Task, Procedure] | None = None
+        self._retry_at_s: dict[Task, float] = {}
         self._told_s: dict[str, float] = {}
         self._responded = False  # To this alarm, in this flight.
         self._restore_asked = False
@@ -103,31 +104,31 @@ class Failsafe:
             and boot_s >= intent.autopilot_boot_s
         )
 
-    def _owed(self, *, alarm: bool) -> str | None:
+    def _owed(self, *, alarm: bool) -> Task | None:
         vehicle = self._vehicle
         on_ground = vehicle.present and not vehicle.armed
         veto = alarm and self._config.arming_veto and vehicle.airframe is PX4
         self._vetoed = self._vetoed and veto
         if self._store.state.intent:
-            return "respond"
+            return self._respond
         if self.gnss_cut and (on_ground or self._restore_asked):
-            return "restore"
+            return self._restore
         if veto and on_ground and not self._vetoed:
-            return "veto"
-        return "lift_veto" if not veto and vehicle.present and self._change(ARMABLE) else None
+            return self._veto
+        return self._lift_veto if not veto and vehicle.present and self._change(ARMABLE) else None
 
-    def _run(self, name: str | None) -> None:
+    def _run(self, owed: Task | None) -> None:
         now_s = self._vehicle.now_s
-        if self._task and self._task[0] != name:
+        if self._task and self._task[0] != owed:
             self._task = None
-        if name and not self._task and now_s >= self._retry_at_s.get(name, 0):
-            self._task = (name, getattr(self, f"_{name}")())
-        if name and self._task:
+        if owed and not self._task and now_s >= self._retry_at_s.get(owed, 0):
+            self._task = (owed, owed())
+        if owed and self._task:
             try:
                 next(self._task[1])
             except StopIteration as stop:
                 self._task = None
-                self._retry_at_s[name] = 0 if stop.value else now_s + RETRY_S
+                self._retry_at_s[owed] = 0 if stop.value else now_s + RETRY_S
 
     def _complain(self, text: str) -> bool:
         if self._vehicle.now_s - self._told_s.get(text, -math.inf) >= REPEAT_S:

@@ -16,10 +16,6 @@ VERSION = 1
 SLOT_BYTES = 4096
 
 
-class StoreInUseError(FixguardError):
-    pass
-
-
 @dataclass(frozen=True)
 class Change:
     """Something done to a vehicle, to be undone on the ground."""
@@ -89,7 +85,7 @@ class Store:
         try:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise StoreInUseError(f"{self._path.parent}: another fixguard is running") from None
+            raise FixguardError(f"{self._path.parent}: another fixguard is running") from None
         content = os.pread(self._file, 2 * SLOT_BYTES, 0)
         try:
             slots = [_parse(content[at : at + SLOT_BYTES]) for at in (0, SLOT_BYTES)]

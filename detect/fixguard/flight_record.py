@@ -63,7 +63,7 @@ class FlightRecord(Source):
         self.session: Session | None = None
 
     def _records(self, path: Path) -> Iterator[tuple[int, int, bytes]]:
-        pending, skipping = b"", False
+        pending = b""
         chunks = self._chunks(path)
         at = len(FLIGHT_RECORD_MAGIC)
         while (chunk := next(chunks, b"")) or pending:
@@ -78,13 +78,13 @@ class FlightRecord(Source):
                     break
                 if at < end <= len(data) and zlib.crc32(data[at + 6 : end]) == crc:
                     yield kind, host_us, data[at + HEAD.size : end]
-                    at, skipping = end, False
+                    self.damage.end_skip()
+                    at = end
                     continue
                 found = data.find(MARK, at + 1)
                 resume = max(len(data) - bool(chunk), at + 1) if found < 0 else found
-                self.damage.bytes += resume - at
-                self.damage.places += not skipping
-                at, skipping = resume, True
+                self.damage.skip(resume - at)
+                at = resume
             pending, at = data[at:], 0
 
     def replay(

@@ -69,7 +69,7 @@ class DataFlashLog(Recording):
         }
 
     def __iter__(self) -> Iterator[Batch]:
-        pending, skipping = b"", False
+        pending = b""
         lengths, decoders = self._lengths, self._decoders
         for chunk in self._chunks(self._path):
             data, at = pending + chunk, 0
@@ -82,17 +82,15 @@ class DataFlashLog(Recording):
                     if decode := decoders.get(data[at + 2]):
                         decode(data, at + 3)
                     at += length
-                    skipping = False
+                    self.damage.end_skip()
                     continue
                 found = data.find(SYNC, at + 1)
                 resume = len(data) - 1 if found < 0 else found
-                self.damage.bytes += resume - at
-                self.damage.places += not skipping
-                at, skipping = resume, True
+                self.damage.skip(resume - at)
+                at = resume
             pending = data[at:]
             yield from self._out.take()
-        self.damage.bytes += len(pending)
-        self.damage.places += bool(pending) and not skipping
+        self.damage.skip(len(pending))
 
     def _define(self, data: bytes, at: int) -> None:
         number, length, *texts = FORMAT.unpack_from(data, at)

@@ -24,7 +24,7 @@ from fixguard.observations import (
     join,
     put,
 )
-from fixguard.readers.recording import Recording
+from fixguard.readers.recording import Damage, Recording
 
 Timed = tuple[NDArray[np.int64], Records]  # One channel's times in microseconds, and its signals.
 
@@ -105,9 +105,7 @@ class DumpStream:
     def __init__(self, record_bytes: int) -> None:
         self._dtype = record_dtype(record_bytes)
         self._pending = b""
-        self._skipping = False
-        self.damaged_bytes = 0
-        self.damaged_places = 0
+        self.damage = Damage()
 
     def feed(self, piece: bytes, *, last: bool = False) -> Records:
         data = self._pending + piece
@@ -121,22 +119,17 @@ class DumpStream:
             if run:
                 parts.append(records[:run].astype(RECORD))
                 at += run * size
-                self._skipping = False
+                self.damage.end_skip()
             else:
                 found = _next_record(data, at + 1)
                 resume = len(data) - size + 1 if found is None else found
-                self._skip(resume - at)
+                self.damage.skip(resume - at)
                 at = resume
         if last and at < len(data):
-            self._skip(len(data) - at)
+            self.damage.skip(len(data) - at)
             at = len(data)
         self._pending = data[at:]
         return join(parts, RECORD)
-
-    def _skip(self, count: int) -> None:
-        self.damaged_bytes += count
-        self.damaged_places += not self._skipping
-        self._skipping = True
 
 
 def _steps(records: Records) -> NDArray[np.float64]:
@@ -275,8 +268,8 @@ class TrackingDumps(Recording):
         for chunk in self._chunks(path, BLOCK_RECORDS * record_bytes):
             yield stream.feed(chunk)
         stream.feed(b"", last=True)
-        self.damage.bytes += stream.damaged_bytes
-        self.damage.places += stream.damaged_places
+        self.damage.bytes += stream.damage.bytes
+        self.damage.places += stream.damage.places
 
     def _read_mat(self, path: Path) -> Iterator[Records]:
         with path.open("rb") as stream:

@@ -82,7 +82,6 @@ class LiveDumps:
     def __init__(self) -> None:
         self.late_signals = 0  # Their time had been given out before they came.
         self._damage = Damage()
-        self._skipping = False
         self._pending = b""
         self._files: dict[int, _File] = {}
         self._channels: dict[int, _Channel] = {}
@@ -102,8 +101,8 @@ class LiveDumps:
     def damage(self) -> Damage:
         streams = [file.stream for file in self._files.values() if file.stream]
         return Damage(
-            self._damage.bytes + sum(stream.damaged_bytes for stream in streams),
-            self._damage.places + sum(stream.damaged_places for stream in streams),
+            self._damage.bytes + sum(stream.damage.bytes for stream in streams),
+            self._damage.places + sum(stream.damage.places for stream in streams),
         )
 
     def feed(
@@ -137,15 +136,15 @@ class LiveDumps:
             end = at + HEADER.size + length
             if sound and end <= len(data):
                 frames.append((number, data[at + HEADER.size : end]))
-                at, self._skipping = end, False
+                self._damage.end_skip()
+                at = end
             elif sound and not last:
                 break
             else:
                 found = data.find(SYNC[:1], at + 1)
                 resume = len(data) if found < 0 else found
-                self._damage.bytes += resume - at
-                self._damage.places += not self._skipping
-                at, self._skipping = resume, True
+                self._damage.skip(resume - at)
+                at = resume
         self._pending = data[at:]
         return frames
 
@@ -153,8 +152,8 @@ class LiveDumps:
         file = self._files.pop(number, None)
         if file and file.stream:
             file.feed(b"")
-            self._damage.bytes += file.stream.damaged_bytes
-            self._damage.places += file.stream.damaged_places
+            self._damage.bytes += file.stream.damage.bytes
+            self._damage.places += file.stream.damage.places
         if number in self._channels:
             self._channels[number].ended = True
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fixguard._core import ffi, lib
+from fixguard._core import lib
 from fixguard.observations import (
     LIGHT_M_S,
     LOCK_HELD_MS,
@@ -26,6 +26,7 @@ from fixguard.observations import (
     put,
 )
 from fixguard.readers.recording import Damage
+from fixguard.readers.timeline import Timeline
 
 Fields = dict[int, Any]  # By tag, so that a field of the wrong type is not found.
 
@@ -198,10 +199,8 @@ class MonitorStream:
     """Takes datagrams, each behind its length as 32 bits, in pieces of any size."""
 
     def __init__(self) -> None:
-        self._timeline = ffi.new("fg_timeline_t *")
-        lib.fg_timeline_init(self._timeline)
+        self._timeline = Timeline()
         self._damage = Damage()
-        self._skipping = False
         self._found = False
         self._pending = b""
         self._channels: dict[int, _Channel] = {}
@@ -239,29 +238,24 @@ class MonitorStream:
     def _messages(self, data: bytes, last: bool) -> Iterator[Fields]:
         data, at = self._pending + data, 0
         while start := START.search(data, at):
-            self._skip(start.start() - at)
+            self._damage.skip(start.start() - at)
             at = start.start()
             end = at + 4 + data[at] + 256 * data[at + 1]
             if end > len(data) and not last:
                 break
             messages = _parse(data[at + 4 : end]) if end <= len(data) else None
             if messages is None:
-                self._skip(1)
+                self._damage.skip(1)
                 at += 1
             else:
-                self._found, self._skipping, at = True, False, end
+                self._found, at = True, end
+                self._damage.end_skip()
                 yield from messages
         else:
             resume = len(data) if last else max(at, len(data) - START_BYTES + 1)
-            self._skip(resume - at)
+            self._damage.skip(resume - at)
             at = resume
         self._pending = data[at:]
-
-    def _skip(self, count: int) -> None:
-        if count:
-            self._damage.bytes += count
-            self._damage.places += not self._skipping
-            self._skipping = True
 
     def _is_new_fix(self, fields: Fields) -> bool:
         time_s = fields[FIX_TIME_S] - fields.get(BIAS_S, 0)
@@ -328,8 +322,7 @@ class MonitorStream:
             signals = _fill_signals(reports, observations)
             if fixes:
                 reports[list(fixes)] = _fix_reports(list(fixes.values()))
-        placed = ffi.from_buffer("fg_report_t[]", reports)
-        lib.fg_timeline_place(self._timeline, placed, len(reports), host_us)
+        self._timeline.place(reports, host_us)
         # No transmitter can step a count of samples.
         counted = reports["signal_count"] > 0
         reports["present"][counted] &= 0xFFFF ^ int(ReportHas.TIME_STEP)

@@ -8,7 +8,7 @@ from pymavlink.dialects.v20 import all as mavlink
 
 from fixguard.readers.recording import Damage
 
-V1, V2 = 0xFE, 0xFD
+V2 = 0xFD
 SIGNATURE_BYTES = 13
 _START = re.compile(b"[\xfd\xfe]")
 _CRC_EXTRA = {number: bytes([kind.crc_extra]) for number, kind in mavlink.mavlink_map.items()}

@@ -9,6 +9,7 @@ from fixguard.observations import REPORT, SIGNAL, Batch, dtype_of, join
 from fixguard.readers.nmea import NmeaDecoder
 from fixguard.readers.recording import Damage
 from fixguard.readers.sbf import SbfDecoder, find_runs
+from fixguard.readers.timeline import Timeline
 
 SENTENCE = dtype_of("fg_sentence_t")
 MAX_BATCH_REPORTS = 1 << 13
@@ -21,8 +22,7 @@ class ReceiverStream:
 
     def __init__(self) -> None:
         self._ubx = ffi.new("fg_ubx_t *")
-        self._timeline = ffi.new("fg_timeline_t *")
-        lib.fg_timeline_init(self._timeline)
+        self._timeline = Timeline()
         self._nmea = NmeaDecoder()
         self._sbf = SbfDecoder()
         self._is_sbf = False
@@ -69,8 +69,7 @@ class ReceiverStream:
             reports = batch.reports[row : row + len(run.blocks)]
             at, row = run.end, row + len(reports)
             if len(reports):
-                placed = ffi.from_buffer("fg_report_t[]", reports)
-                lib.fg_timeline_place(self._timeline, placed, len(reports), host_us)
+                self._timeline.place(reports, host_us)
                 yield Batch(reports, batch.signals)
         yield from self._frames(data[at:sorted_bytes], last, host_us)
 
@@ -99,5 +98,5 @@ class ReceiverStream:
                 listed = self._nmea.decode(chunk[:used], spans, reports, len(signals))
                 signals = join([signals, listed], SIGNAL)
             if len(reports):
-                lib.fg_timeline_place(self._timeline, out.reports, len(reports), host_us)
+                self._timeline.place(reports, host_us)
                 yield Batch(reports, signals)

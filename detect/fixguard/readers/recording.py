@@ -6,7 +6,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from io import BufferedIOBase, BufferedReader
 from pathlib import Path
 from typing import Protocol
@@ -29,6 +29,17 @@ class Damage:
     bytes: int = 0
     places: int = 0
     cut_short: bool = False  # A compressed file broke off, so the loss cannot be counted.
+    _skipping: bool = field(default=False, init=False, repr=False, compare=False)
+
+    def skip(self, count_bytes: int) -> None:
+        """Skips with nothing good between them are one place, however the input was cut up."""
+        if count_bytes:
+            self.bytes += count_bytes
+            self.places += not self._skipping
+            self._skipping = True
+
+    def end_skip(self) -> None:
+        self._skipping = False
 
     def __bool__(self) -> bool:
         return self.places > 0 or self.cut_short

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from fixguard._core import ffi, lib
 from fixguard.errors import FixguardError
 from fixguard.observations import (
     LIGHT_M_S,
@@ -28,6 +27,7 @@ from fixguard.observations import (
 )
 from fixguard.readers.recording import Recording
 from fixguard.readers.sbf import GLONASS_STEP
+from fixguard.readers.timeline import Timeline
 
 Floats = NDArray[np.float64]
 
@@ -228,8 +228,7 @@ class RinexLog(Recording):
     def __init__(self, path: Path) -> None:
         super().__init__("rinex")
         self._path = path
-        self._timeline = ffi.new("fg_timeline_t *")
-        lib.fg_timeline_init(self._timeline)
+        self._timeline = Timeline()
         self._header = _Header(3)
         self._ticks: int | None = None
         self._next_present = 0
@@ -364,6 +363,5 @@ class RinexLog(Recording):
         reports["stamp"], reports["t_us"], reports["present"] = Stamp.MEASUREMENT, t_us, present
         reports["signal_count"], reports["first_signal"] = counts, np.cumsum(counts) - counts
         reports["listed_systems"] = whole * listed_systems
-        placed = ffi.from_buffer("fg_report_t[]", reports)
-        lib.fg_timeline_place(self._timeline, placed, len(reports), lib.FG_NO_HOST_TIME)
+        self._timeline.place(reports)
         yield Batch(reports, signals.take(kept))
