@@ -2,29 +2,22 @@
 
 import argparse
 import importlib
-import math
 import os
+import pkgutil
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from fixguard.errors import FixguardError, describe, missing_extra
+from fixguard_cli import options
 from fixguard_cli.output import ERROR, complain
 
-Parser = argparse.ArgumentParser
-EXTRAS = {"numba": "hil", "scipy": "hil", "sklearn": "train"}
-
-
-def positive(text: str) -> float:
-    if not 0 < float(text) < math.inf:
-        raise ValueError(text)
-    return float(text)
-
-
-def natural(text: str) -> int:
-    if int(text) < 0:
-        raise ValueError(text)
-    return int(text)
+EXTRAS = {
+    **dict.fromkeys(["numba", "scipy"], "hil"),
+    **dict.fromkeys(["sklearn", "joblib", "polars", "fastexcel", "matplotlib"], "train"),
+    **dict.fromkeys(["m2cgen", "unicorn", "elftools"], "train"),
+    **dict.fromkeys(["ai_edge_litert", "flatbuffers"], "tflite"),
+    **dict.fromkeys(["dask", "distributed"], "cluster"),
+}
 
 
 class _Version(argparse.Action):
@@ -35,23 +28,6 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def _add_wiring(sub: Parser) -> None:
-    sub.add_argument("--mavlink", metavar="CONN", help="the autopilot, as pymavlink spells it")
-    sub.add_argument(
-        "--receiver",
-        metavar="SOURCE",
-        help="DEVICE[,BAUD], tcp:HOST:PORT, gpsd, gnss-sdr:FOLDER, gnss-sdr-udp:PORT or a file",
-    )
-    sub.add_argument("--system", type=int, metavar="ID", help="default: the first autopilot heard")
-    sub.add_argument("--action", choices=["warn", "deny-gnss"], help="default: warn")
-    sub.add_argument("--fallback-mode", metavar="MODE", help="a mode that needs no GNSS")
-    for flag, summary in [
-        ("--arming-veto", "keep PX4 from arming during an alarm"),
-        ("--set-up-ublox", "turn on the receiver's messages, in its RAM"),
-    ]:
-        sub.add_argument(flag, action="store_const", const=True, help=summary)
-
-
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="fixguard",
@@ -59,87 +35,10 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Exit status: 0 no alarm, 1 an alarm or a failed test, 2 an error.",
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    def command(name: str, summary: str, *, judges: bool = False, json: bool = True) -> Parser:
-        sub = commands.add_parser(
-            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
-        )
-        sub.set_defaults(module=name)
-        if judges:
-            models = sub.add_mutually_exclusive_group()
-            models.add_argument(
-                "--model", type=Path, metavar="M", help="instead of the shipped one"
-            )
-            models.add_argument("--no-model", action="store_true", help="judge by the rules alone")
-        if json:
-            sub.add_argument("--json", action="store_true", help="print one JSON object per line")
-        return sub
-
-    sub = command("demo", "run the whole chain on a simulated attack", json=False)
-    sub.add_argument("--out", type=Path, default=Path("fixguard-demo"), metavar="DIR")
-
-    sub = command("scan", "judge recordings", judges=True)
-    sub.add_argument(
-        "paths", type=Path, nargs="+", metavar="PATH", help="a file, or a folder of dumps"
-    )
-
-    sub = command("evaluate", "score the detector on labelled recordings", judges=True)
-    sub.add_argument("manifest", type=Path, metavar="MANIFEST.tsv")
-    sub.add_argument("--format", action="append", help="only rows of this format; repeatable")
-
-    sub = command("train", "fit a classifier to labelled recordings")
-    sub.add_argument("data", type=Path, nargs="+", metavar="MANIFEST.tsv")
-    sub.add_argument("--out", type=Path, required=True, metavar="MODEL.json")
-    sub.add_argument(
-        "--level", choices=["correlator", "signal"], help="default: the richest that the data has"
-    )
-    sub.add_argument(
-        "--target",
-        choices=["cortex-m0plus", "cortex-m4", "cortex-m7"],
-        default="cortex-m4",
-        help="where to measure the model's cost (default: %(default)s)",
-    )
-
-    sub = command("codegen", "write a model as fixed-point C", json=False)
-    sub.add_argument("model", type=Path, metavar="MODEL.json")
-    sub.add_argument("--out", type=Path, required=True, metavar="DIR")
-    sub.add_argument("--name", default="model", help="of the files, and prefix of the functions")
-    sub.add_argument("--optimize", choices=["speed", "size"], default="speed")
-
-    sub = command("simulate", "write a labelled, simulated recording", json=False)
-    sub.add_argument("scenario", metavar="SCENARIO", help="a built-in name, or 'random'")
-    sub.add_argument("--level", choices=["correlator"], default="correlator")
-    sub.add_argument("--out", type=Path, required=True, metavar="DIR")
-    sub.add_argument("--duration", type=positive, metavar="S")
-    sub.add_argument("--seed", type=natural, default=0, metavar="N")
-    sub.add_argument("--count", type=natural, metavar="N", help="recordings, for 'random'")
-
-    watch = command(
-        "watch", "judge a vehicle's GNSS live, and raise flags over MAVLink", judges=True
-    )
-    watch.add_argument("--speed", type=positive, default=1.0, help="of a replayed recording")
-    doctor = command(
-        "doctor", "say what is wired, what is active, and what is missing", judges=True
-    )
-    doctor.add_argument("--duration", type=positive, default=8.0, metavar="S", help="to listen for")
-    for sub in (watch, doctor):
-        _add_wiring(sub)
-    orders = {
-        "status": "show the daemon's verdict",
-        "clear": "clear the alarm",
-        "restore": "give GNSS back to the autopilot",
-    }
-    for sub in (watch, doctor, *(command(name, summary) for name, summary in orders.items())):
-        sub.add_argument("--config", type=Path, metavar="F.toml")
-        sub.add_argument("--state-dir", metavar="DIR", help="default: $XDG_STATE_HOME/fixguard")
-        if sub not in (watch, doctor):
-            sub.set_defaults(module="order")
-
-    sub = command(
-        "template", "print the configuration, systemd unit or ArduPilot script", json=False
-    )
-    sub.add_argument("kind", choices=["toml", "service", "lua"])
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for module in pkgutil.iter_modules(options.__path__):
+        declared = importlib.import_module(f"{options.__name__}.{module.name}")
+        declared.add(options.Commands(subparsers.add_parser))
     return parser
 
 
