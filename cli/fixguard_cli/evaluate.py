@@ -6,8 +6,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from fixguard.errors import FixguardError
-from fixguard.evaluation import Outcome, Summary, judge_row, summarise
+from fixguard.evaluation import Outcome, Summary, judge_rows, summarise
 from fixguard.manifest import load_manifest
+from fixguard.parallel import workers
 from fixguard_cli.output import ALARM, ERROR, OK, complain, counting, print_json, print_table, say
 from fixguard_cli.scan import chosen_model
 
@@ -72,9 +73,9 @@ def run(args: Namespace) -> int:
                 f"{args.manifest}: no row has the format {' or '.join(args.format)}"
             )
     outcomes = []
-    with counting(args.manifest.name, len(rows)) as done:
-        for row in rows:
-            outcomes.append(judge_row(row, model))
+    with workers(args.cluster, args.jobs) as pool, counting(args.manifest.name, len(rows)) as done:
+        for outcome in judge_rows(rows, model, pool):
+            outcomes.append(outcome)
             done()
     summary = summarise(outcomes)
     for outcome in outcomes:

@@ -1,13 +1,27 @@
 """`fixguard scan`."""
 
 from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
 
 from fixguard.errors import FixguardError
+from fixguard.evaluation import scan_many, try_scan
 from fixguard.model import Model
 from fixguard.model_file import DEFAULT_MODEL, load_model
-from fixguard.scan import Scan, scan
+from fixguard.parallel import Workers, workers
+from fixguard.scan import Scan
 from fixguard.verdict import State
-from fixguard_cli.output import ALARM, ERROR, OK, complain, print_json, print_table, progress, say
+from fixguard_cli.output import (
+    ALARM,
+    ERROR,
+    OK,
+    complain,
+    counting,
+    print_json,
+    print_table,
+    progress,
+    say,
+)
 
 
 def chosen_model(args: Namespace) -> Model | None:
@@ -43,22 +57,35 @@ def show(result: Scan) -> None:
     say()
 
 
+def _scan_all(paths: list[Path], model: Model | None, pool: Workers) -> Iterator[Scan | str]:
+    if len(paths) == 1 and pool.client is None:
+        with progress(paths[0].name) as update:
+            result = try_scan(paths[0], model, update)
+        yield result
+        return
+    with counting("Scanning", len(paths)) as done:
+        for result in scan_many(paths, model, pool):
+            done()
+            yield result
+
+
 def run(args: Namespace) -> int:
     model = chosen_model(args)
     status = OK
-    for path in args.paths:
-        try:
-            with progress(path.name) as update:
-                result = scan(path, model, on_progress=update)
-        except FixguardError as error:
-            complain(str(error))
-            status = ERROR
-            continue
-        if args.json:
-            print_json(result.to_json())
-        else:
-            show(result)
-        if args.model and all(check.name != "model" for check in result.checks):
-            complain(f"{path}: the model was not used, as the recording lacks some of its inputs")
-        status = max(status, ALARM if result.alarm else OK)
+    with workers(args.cluster, args.jobs) as pool:
+        for result in _scan_all(args.paths, model, pool):
+            if isinstance(result, str):
+                complain(result)
+                status = ERROR
+                continue
+            if args.json:
+                print_json(result.to_json())
+            else:
+                show(result)
+            if args.model and all(check.name != "model" for check in result.checks):
+                complain(
+                    f"{result.path}: the model was not used,"
+                    " as the recording lacks some of its inputs"
+                )
+            status = max(status, ALARM if result.alarm else OK)
     return status

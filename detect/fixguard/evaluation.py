@@ -1,15 +1,19 @@
 """Scoring the detector against labels: detections, seconds to alarm, false alarms per hour."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
+from pathlib import Path
 from statistics import median
 from typing import Any
 
 from fixguard.errors import FixguardError
 from fixguard.manifest import Label, Row
 from fixguard.model import Model
-from fixguard.scan import Scan, scan
+from fixguard.parallel import Workers
+from fixguard.scan import ProgressSink, Scan, scan
 from fixguard.verdict import State
 
 MIN_TRUSTED_SHARE = 0.7
@@ -77,11 +81,37 @@ class Outcome:
         }
 
 
-def judge_row(row: Row, model: Model | None) -> Outcome:
+def try_scan(
+    path: Path, model: Model | None, on_progress: ProgressSink = lambda _: None
+) -> Scan | str:
+    """The scan, or why there is none."""
     try:
-        return Outcome(row, scan(row.path, model))
+        return scan(path, model, on_progress=on_progress)
     except FixguardError as error:
-        return Outcome(row, None, str(error))
+        return str(error)
+
+
+def scan_many(paths: list[Path], model: Model | None, pool: Workers) -> Iterator[Scan | str]:
+    """Results name each recording as it was given, wherever it was judged."""
+    results = pool.map(partial(try_scan, model=model), [path.absolute() for path in paths])
+    for result, path in zip(results, paths, strict=True):
+        if isinstance(result, str):
+            yield result.replace(str(path.absolute()), str(path), 1)
+        else:
+            yield replace(result, path=path)
+
+
+def _outcome(row: Row, result: Scan | str) -> Outcome:
+    return Outcome(row, None, result) if isinstance(result, str) else Outcome(row, result)
+
+
+def judge_row(row: Row, model: Model | None) -> Outcome:
+    return _outcome(row, try_scan(row.path, model))
+
+
+def judge_rows(rows: list[Row], model: Model | None, pool: Workers) -> Iterator[Outcome]:
+    for result, row in zip(scan_many([row.path for row in rows], model, pool), rows, strict=True):
+        yield _outcome(row, result)
 
 
 @dataclass(frozen=True)
