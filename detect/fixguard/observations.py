@@ -89,6 +89,7 @@ class SignalHas(IntFlag):
     RANGE_RATE = lib.FG_SIGNAL_RANGE_RATE
     CORRELATORS = lib.FG_SIGNAL_CORRELATORS
     SOFTWARE = lib.FG_SIGNAL_SOFTWARE
+    TAPS = lib.FG_SIGNAL_TAPS
 
 
 class ReportHas(IntFlag):

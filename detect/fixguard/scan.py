@@ -1,6 +1,6 @@
 """Judging a recording from start to end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from fixguard.detector import Detector, FeatureSink
 from fixguard.errors import FixguardError, describe
 from fixguard.model import Model
-from fixguard.readers import is_flight_record, open_recording
-from fixguard.readers.recording import Damage, Source
+from fixguard.readers import ReceiverLog, is_flight_record, open_recording
+from fixguard.readers.receiver import ReceiverStream
+from fixguard.readers.recording import Damage, Recording, Source
 from fixguard.verdict import Check, State, Verdict
 
 # Shorter dropouts are part of the recording, and count as time that was not trusted.
@@ -103,11 +104,14 @@ def _result(
 
 
 def _scan_recording(
-    path: Path, model: Model | None, on_progress: ProgressSink, on_features: FeatureSink | None
+    path: Path,
+    recording: Recording,
+    model: Model | None,
+    on_progress: ProgressSink,
+    on_features: FeatureSink | None,
 ) -> Scan:
     detector, extent = Detector(model, on_features), _Extent()
     events = [detector.verdict]
-    recording = open_recording(path)
     for batch in recording:
         extent.add(batch.times_us)
         events += detector.observe(batch)
@@ -141,10 +145,19 @@ def scan(
 ) -> Scan:
     """With no model, the rules judge alone. Raises FixguardError, which names the path."""
     try:
-        judge = _scan_flight_record if is_flight_record(path) else _scan_recording
-        return judge(path, model, on_progress, on_features)
+        if is_flight_record(path):
+            return _scan_flight_record(path, model, on_progress, on_features)
+        return _scan_recording(path, open_recording(path), model, on_progress, on_features)
     except OSError as error:
         named = error.filename is not None
         raise FixguardError(describe(error) if named else f"{path}: {describe(error)}") from error
     except FixguardError as error:
         raise FixguardError(f"{path}: {error}") from error
+
+
+def scan_bytes(
+    name: Path, chunks: Iterable[bytes], model: Model | None, on_features: FeatureSink | None = None
+) -> Scan:
+    """Judges a receiver's bytes as they are made, as `scan` would judge a file of them."""
+    recording = ReceiverLog(chunks, ReceiverStream())
+    return _scan_recording(name, recording, model, lambda _: None, on_features)

@@ -48,6 +48,8 @@ CHECKS = (
     Check("band_power", "signal", "extra power in the band"),
     Check("peak_power", "correlator", "correlation peaks rose together"),
     Check("peak_shape", "correlator", "correlation peaks distorted"),
+    Check("rival_signal", "correlator", "two signals beat under each peak"),
+    Check("second_peak", "correlator", "satellites are heard twice"),
     Check("model", "", "classifier sees an attack"),
     Check("stored_alarm", "", "alarm from an earlier run"),
     Check("airspeed", "", "velocity contradicts airspeed"),

@@ -155,6 +155,21 @@ static uint8_t peak_shape(const int16_t *features) {
     return finding(KNOWN(MISSHAPEN_SHARE), false, FEATURE(MISSHAPEN_SHARE) >= PERCENT(60));
 }
 
+/// A reflection can rival one or two satellites, but the antenna rejects the ground, which alone
+/// reflects them all.
+static uint8_t rival_signal(const int16_t *features) {
+    const int32_t rivalled = FEATURE(RIVALLED_COUNT);
+    return finding(KNOWN(RIVALLED_COUNT), false,
+                   rivalled >= 3 && rivalled * 5 >= FEATURE(TAP_CHANNEL_COUNT) * 2);
+}
+
+/// To stand clear of the direct peak, a reflection must have come 450 m further. A hillside may do
+/// that to one or two satellites.
+static uint8_t second_peak(const int16_t *features) {
+    return finding(KNOWN(SECOND_PEAK_COUNT), FEATURE(SECOND_PEAK_COUNT) >= 2,
+                   FEATURE(SECOND_PEAK_COUNT) >= 3);
+}
+
 void fg_check(const fg_features_t *window, fg_evidence_t *out) {
     const int16_t *features = window->values;
     uint8_t *findings = out->findings;
@@ -181,6 +196,8 @@ void fg_check(const fg_features_t *window, fg_evidence_t *out) {
     findings[FG_CHECK_POSITION_VELOCITY] = position_velocity(features);
     findings[FG_CHECK_PEAK_POWER] = peak_power(features);
     findings[FG_CHECK_PEAK_SHAPE] = peak_shape(features);
+    findings[FG_CHECK_RIVAL_SIGNAL] = rival_signal(features);
+    findings[FG_CHECK_SECOND_PEAK] = second_peak(features);
 }
 
 void fg_evidence_add_score(fg_evidence_t *self, int32_t score) {

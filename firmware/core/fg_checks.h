@@ -38,7 +38,10 @@ typedef enum {
     FG_CHECK_SECOND_GNSS = 24,
     FG_CHECK_OPTICAL_FLOW = 25,
     FG_CHECK_VISUAL_ODOMETRY = 26,
-    FG_CHECK_COUNT = 27
+    // Checks for spoofing that need complex taps.
+    FG_CHECK_RIVAL_SIGNAL = 27,
+    FG_CHECK_SECOND_PEAK = 28,
+    FG_CHECK_COUNT = 29
 } fg_check_t;
 
 typedef enum {

@@ -74,7 +74,16 @@ typedef enum {
     /// From the best GPS signal down to the best of the weakest system that has four.
     FG_FEATURE_SYSTEM_GAP_DB = 48,
 
-    FG_FEATURE_COUNT = 49
+    // Complex taps. A rival is a second signal under the same peak, at another Doppler.
+    FG_FEATURE_BEND_SHARE = 49,        ///< Mean change of shape, as a share of its tolerance.
+    FG_FEATURE_BENT_SHARE = 50,        ///< Of the channels: beyond that tolerance.
+    FG_FEATURE_RIVAL_SHARE = 51,       ///< Mean amplitude of the weaker signal over the stronger.
+    FG_FEATURE_RIVAL_THIRD_SHARE = 52, ///< That of the channel where it is third highest.
+    FG_FEATURE_RIVALLED_COUNT = 53,    ///< Channels whose rival is too strong for a reflection.
+    FG_FEATURE_TAP_CHANNEL_COUNT = 54,
+    FG_FEATURE_SECOND_PEAK_COUNT = 55, ///< Satellites whose latest search found two peaks.
+
+    FG_FEATURE_COUNT = 56
 } fg_feature_t;
 
 enum { FG_ABSENT = -32768 };

@@ -36,6 +36,9 @@ static void observe_signal(fg_monitor_t *self, const fg_signal_t *signal, uint32
     }
     if ((signal->present & FG_SIGNAL_CORRELATORS) != 0U && signal->band == FG_BAND_L1) {
         fg_peaks_observe(track, signal);
+        if ((signal->present & FG_SIGNAL_TAPS) != 0U) {
+            fg_taps_observe(self, track, signal);
+        }
     }
 }
 
@@ -137,6 +140,7 @@ void fg_monitor_close(fg_monitor_t *self, fg_baselines_t baselines, fg_features_
     fg_sky_close(self, learn, features);
     fg_ranges_close(self, learn, features);
     fg_peaks_close(self, learn, features);
+    fg_taps_close(self, baselines, features);
     fg_solution_close(&self->solution, features);
     fg_front_end_close(&self->front_end, learn, features);
     fg_tracks_close(self);

@@ -15,7 +15,8 @@ enum {
     /// With this many held, a new signal takes the place of one that has fallen silent. Failing
     /// that, a primary signal takes the place of another band's. Any other is dropped and counted.
     FG_MAX_SIGNALS = 96,
-    FG_MAX_SAMPLES = 127, ///< Of one signal in one window; later ones are left out.
+    FG_MAX_SAMPLES = 127,     ///< Of one signal in one window; later ones are left out.
+    FG_MAX_TAP_CHANNELS = 16, ///< Further signals with taps are judged by their magnitudes alone.
     FG_TRACK_BUCKETS = 128
 };
 
@@ -74,7 +75,24 @@ typedef struct {
     uint8_t idle; ///< Windows since the last observation of any kind.
     int8_t elevation_deg;
     bool software;
+    uint8_t tap_channel; ///< Counted from one.
 } fg_track_t;
+
+typedef struct {
+    int32_t shape_sums_q12[FG_SHAPE_COUNT];
+    int32_t beat_sum; ///< Of twist times the step of |P|.
+    uint32_t beat_squares;
+    uint16_t last_prompt;
+    uint16_t lowest_prompt;
+    uint16_t highest_prompt;
+    int16_t last_twist_q12;
+    int16_t shape_q12[FG_SHAPE_COUNT]; ///< The baseline.
+    uint8_t track;                     ///< Counted from one; zero while it is free.
+    uint8_t count;
+    uint8_t age;
+    uint8_t search; ///< fg_search_t, the latest.
+    uint8_t search_age;
+} fg_tap_channel_t;
 
 /// The highest level that the strongest signals have held.
 typedef struct {
@@ -166,6 +184,7 @@ typedef struct {
     fg_sky_t sky;
     fg_ranges_t ranges;
     fg_peaks_t peaks;
+    fg_tap_channel_t tap_channels[FG_MAX_TAP_CHANNELS];
     fg_solution_t solution;
     fg_front_end_t front_end;
     fg_dropped_t dropped;
@@ -175,6 +194,7 @@ typedef struct {
     uint8_t track_count;
     uint8_t idle_count;
     uint8_t secondary_count;
+    uint8_t tap_channel_count;
     uint8_t eviction_cursor;
     uint8_t epoch_reports;    ///< So far in this epoch.
     uint8_t closing_reports;  ///< In the epoch that ended the last window.

@@ -35,12 +35,25 @@ enum {
     FG_SIGNAL_CORRELATORS = 0x20, ///< `early`, `prompt`, `late` and `integration_ms`.
     /// From a software receiver, which has few channels and may have two oscillators.
     /// Correlators imply it.
-    FG_SIGNAL_SOFTWARE = 0x40
+    FG_SIGNAL_SOFTWARE = 0x40,
+    FG_SIGNAL_TAPS = 0x80 ///< `shape_q12`.
 };
+
+/// How a correlation peak departs from a symmetric one of a single phase.
+typedef enum {
+    FG_SHAPE_TWIST = 0, ///< Late less early taps, in quadrature with the prompt.
+    FG_SHAPE_SKEW = 1,  ///< The same in phase, less what a mere tracking error gives.
+    FG_SHAPE_WIDTH = 2, ///< The outer taps of both sides, in phase.
+    FG_SHAPE_COUNT = 3
+} fg_shape_t;
+
+/// The outcome of a search for another correlation peak of a satellite that is being tracked.
+typedef enum { FG_SEARCH_NONE = 0, FG_SEARCH_ONE_PEAK = 1, FG_SEARCH_TWO_PEAKS = 2 } fg_search_t;
 
 enum {
     FG_MAX_MAGNITUDE = 0xFFFFFF, ///< Larger correlator magnitudes saturate.
-    FG_LOCK_HELD_MS = 0xFFFF     ///< For sources that report slips but no lock time.
+    FG_LOCK_HELD_MS = 0xFFFF,    ///< For sources that report slips but no lock time.
+    FG_TAPS = 11                 ///< From one chip early to one chip late.
 };
 
 /// One signal of one satellite at one instant. A satellite that is listed but not tracked has an
@@ -60,7 +73,13 @@ typedef struct {
     uint8_t band;         ///< fg_band_t.
     uint8_t integration_ms;
     int8_t elevation_deg;
+    int16_t shape_q12[FG_SHAPE_COUNT]; ///< As shares of the prompt.
+    uint8_t search;                    ///< fg_search_t.
 } fg_signal_t;
+
+/// Sets a signal's correlator and shape fields from the I and Q of each tap, earliest first,
+/// summed over one 20 ms data bit. Any unit will do that keeps the noise above a few counts.
+void fg_signal_set_taps(fg_signal_t *self, const int16_t *taps);
 
 typedef enum {
     FG_FIX_NONE = 0, ///< Dead reckoning too: it says nothing of GNSS.

@@ -43,6 +43,7 @@ static int32_t alarm_weight(int32_t check) {
         return RUN(3);
     case FG_CHECK_BAND_POWER: // A step of gain can spoil the one window that it falls in.
     case FG_CHECK_PEAK_POWER:
+    case FG_CHECK_RIVAL_SIGNAL:
     case FG_CHECK_MODEL:
         return RUN(2);
     default: // Steps and jumps happen once.

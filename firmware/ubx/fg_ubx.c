@@ -21,6 +21,8 @@ typedef struct {
 static uint32_t u16(const uint8_t *at) { return at[0] | (uint32_t)at[1] << 8U; }
 static uint32_t u32(const uint8_t *at) { return u16(at) | u16(at + 2) << 16U; }
 static int32_t i32(const uint8_t *at) { return fg_wrapped_difference(u32(at), 0U); }
+static int16_t i16(const uint8_t *at) { return (int16_t)((int32_t)(u16(at) ^ 0x8000U) - 0x8000); }
+static int64_t i64(const uint8_t *at) { return i32(at + 4) * (INT64_C(1) << 32) + u32(at); }
 static int32_t i8(uint8_t byte) { return byte < 128U ? byte : (int32_t)byte - 256; }
 
 /// mantissa * 2^exponent, truncated; false from 2^bits up, which takes in NaN and infinity.
@@ -363,6 +365,62 @@ static bool sec_sig(const message_t *message) {
     return true;
 }
 
+static void add_channel(const message_t *message, const uint8_t *at) {
+    fg_signal_t *signal = add_signal(message, at[0], at[1], 0U, 0U);
+    if (signal == NULL) {
+        return;
+    }
+    // A reflection that is 450 m late, and so stands clear of the peak, has lost more than this.
+    const bool second = i8(at[3]) >= -15;
+    signal->search =
+        at[3] == 0x80U ? FG_SEARCH_NONE : (second ? FG_SEARCH_TWO_PEAKS : FG_SEARCH_ONE_PEAK);
+    signal->present = (uint8_t)((at[2] & 0x1FU) | FG_SIGNAL_SOFTWARE);
+    signal->cn0_dbhz_q8 = (uint16_t)u16(at + 4);
+    signal->lock_ms = (uint16_t)u16(at + 6);
+    signal->range_mm = i64(at + 8);
+    signal->carrier_mm = i64(at + 16);
+    signal->range_rate_mm_s = i32(at + 24);
+    signal->elevation_deg = (int8_t)i8(at[30]);
+    if ((at[2] & 0x20U) != 0U) {
+        int16_t taps[2 * FG_TAPS];
+        for (size_t i = 0U; i < 2U * FG_TAPS; i++) {
+            taps[i] = i16(at + 32U + 2U * i);
+        }
+        fg_signal_set_taps(signal, taps);
+    }
+}
+
+static bool epoch(fg_ubx_t *self, const message_t *message) {
+    const uint8_t *at = message->bytes;
+    fg_report_t *report = message->report;
+    if (message->size > 4U) {
+        self->epoch_version = at[4];
+    }
+    if (!holds(message, 56U, 5U, 76U) || at[4] != FG_UBX_EPOCH_VERSION) {
+        return false;
+    }
+    if ((at[6] & 8U) != 0U) {
+        set_fix(report, at[7] >= 4U ? 3U : 0U, 1U);
+        set_solution(report, FG_REPORT_ECEF | FG_REPORT_CLOCK, at[7]);
+        for (size_t axis = 0U; axis < 3U; axis++) {
+            report->position[axis] = i32(at + 16U + 4U * axis);
+            report->velocity_mm_s[axis] = i32(at + 28U + 4U * axis);
+        }
+        report->accuracy_mm = u32(at + 40);
+        report->clock_accuracy_ns = report->accuracy_mm / 300U;
+        report->clock_bias_ns = i32(at + 44);
+        report->clock_drift_ns_s = i32(at + 48);
+    }
+    report->present |= (uint16_t)(((at[6] & 1U) != 0U ? FG_REPORT_POWER : 0) |
+                                  ((at[6] & 2U) != 0U ? FG_REPORT_TIME_BREAK : 0) |
+                                  ((at[6] & 4U) != 0U ? FG_REPORT_CLOCK_RESET : 0));
+    report->power_db_q8 = i16(at + 8);
+    for (at += 56; at < message->bytes + message->size; at += 76) {
+        add_channel(message, at);
+    }
+    return stamp(message, FG_STAMP_MEASUREMENT);
+}
+
 bool fg_ubx_decode(fg_ubx_t *self, const uint8_t *frame, fg_report_t *report, fg_signal_t *signals,
                    size_t capacity) {
     const message_t message = {frame + 6, u16(frame + 4), report, signals, capacity};
@@ -386,6 +444,7 @@ bool fg_ubx_decode(fg_ubx_t *self, const uint8_t *frame, fg_report_t *report, fg
     case 0x0A09U: good = mon_hw(&message); break;
     case 0x0A38U: good = mon_rf(&message); break;
     case 0x2709U: good = sec_sig(&message); break;
+    case FG_UBX_EPOCH: good = lists_signals = epoch(self, &message); break;
     // clang-format on
     default:
         return false;

@@ -1,17 +1,23 @@
-/// Decodes u-blox messages into observations, from u-blox 4 to F9, M10 and X20.
+/// Decodes u-blox messages into observations, from u-blox 4 to F9, M10 and X20, and our own message
+/// of correlator taps, which is framed the same way.
 #ifndef FG_UBX_H
 #define FG_UBX_H
 
 #include "fg_frame.h"
 #include "fg_observation.h"
 
-enum { FG_UBX_MAX_SIGNALS = 255 }; ///< In one message.
+enum {
+    FG_UBX_MAX_SIGNALS = 255, ///< In one message.
+    FG_UBX_EPOCH = 0x6601,    ///< Class and id of our message; docs/formats.md has its layout.
+    FG_UBX_EPOCH_VERSION = 1
+};
 
 /// Starts as zeros.
 typedef struct {
     fg_framer_t framer;
     uint64_t malformed; ///< Frames whose checksum is good but whose length contradicts their type.
     uint32_t uptime_ms;
+    uint8_t epoch_version; ///< Of the latest FG_UBX_EPOCH, be it too new to read; zero if none.
 } fg_ubx_t;
 
 /// Decodes one whole frame that fg_frame_next() has passed. False if it holds nothing of use.

@@ -17,7 +17,7 @@ TAP_OFFSETS_CHIPS = (np.arange(TAPS) - PROMPT) * TAP_SPACING_CHIPS
 HEAD = np.dtype(
     [
         ("t_s", "f8"),  # Samples so far over the sample rate: a multiple of EPOCH_S.
-        ("power_db", "f4"),  # Mean power of the samples, against any fixed reference.
+        ("power_db", "f4"),  # Of the mean of |sample| squared.
         ("time_break", "?"),  # Samples were lost since the epoch before.
         ("clock_reset", "?"),  # The receiver has set its clock, which moves every range alike.
         ("week", "i2"),  # Meaningful when tow_s is.
@@ -42,7 +42,7 @@ CHANNEL = np.dtype(
         ("range_rate_m_s", "f4"),
         ("elevation_deg", "f4"),
         ("azimuth_deg", "f4"),
-        # The mean of the twenty 1 ms correlations of the latest whole data bit, in any one unit.
+        # Mean of sample times replica over the latest whole data bit, in the samples' unit.
         ("taps", "c8", TAPS),
         # Only at an epoch where a search has ended: the power of the strongest other peak of this
         # satellite over the tracked one's, or -inf if there is none.

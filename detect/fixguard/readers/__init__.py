@@ -1,6 +1,6 @@
 """Recordings in, observations out. The format comes from the content, never the name."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fixguard.errors import FixguardError
@@ -16,23 +16,26 @@ from fixguard.readers.recording import (
 )
 
 KNOWN_FORMATS = (
-    "UBX, NMEA, SBF, RINEX, tlog, ULog, DataFlash, a fixguard recording,"
+    "UBX, NMEA, SBF, RINEX, tlog, ULog, DataFlash, fixguard's recording or observations,"
     " or a folder of GNSS-SDR tracking dumps or TEXBAT observables"
 )
 # So that a video or an I/Q file is refused at once.
 MAX_LEADING_JUNK_BYTES = 16 << 20
+OBSERVATIONS = "observations.fgo"  # In a folder that `simulate` wrote.
 ULOG_MAGIC = b"ULog\x01\x12\x35"
 
 
 class ReceiverLog(Recording):
-    def __init__(self, path: Path, stream: Stream) -> None:
+    """A receiver's bytes, from a file or as they are made."""
+
+    def __init__(self, source: Path | Iterable[bytes], stream: Stream) -> None:
         super().__init__("unknown")
-        self._path = path
+        self._source = source
         self._stream = stream
 
     def __iter__(self) -> Iterator[Batch]:
-        stream, size = self._stream, 0
-        for chunk in self._chunks(self._path):
+        source, stream, size = self._source, self._stream, 0
+        for chunk in self._chunks(source) if isinstance(source, Path) else source:
             size += len(chunk)
             yield from stream.feed(chunk)
             if stream.format is None and size > MAX_LEADING_JUNK_BYTES:
@@ -44,6 +47,8 @@ class ReceiverLog(Recording):
             if size == 0:
                 raise FixguardError("the file is empty")
             raise FixguardError(f"unknown format: expected {KNOWN_FORMATS}")
+        if isinstance(stream, ReceiverStream) and stream.too_new:
+            raise FixguardError("these observations were written by a newer fixguard")
         self.format = stream.format
         self.damage.bytes, self.damage.places = stream.damage.bytes, stream.damage.places
 
@@ -67,6 +72,8 @@ def open_recording(path: Path) -> Recording:
 
     Readers with heavy imports are loaded only for their own files.
     """
+    if (path / OBSERVATIONS).is_file():
+        return ReceiverLog(path / OBSERVATIONS, ReceiverStream())
     if path.is_dir():
         from fixguard.readers import gnss_sdr, texbat
 

@@ -33,9 +33,15 @@ class ReceiverStream:
     def format(self) -> str | None:
         if self._is_sbf:
             return "sbf"
+        if self._ubx.epoch_version:
+            return "fgo"
         if self._ubx.framer.ubx_frames:
             return "ubx"
         return "nmea" if self._ubx.framer.nmea_sentences else None
+
+    @property
+    def too_new(self) -> bool:
+        return bool(self._ubx.epoch_version > lib.FG_UBX_EPOCH_VERSION)
 
     @property
     def damage(self) -> Damage:
@@ -54,7 +60,7 @@ class ReceiverStream:
             data = data[FIRST_LOOK_BYTES:]
         data, self._unsorted = self._unsorted + data, b""
         # No receiver speaks both, and UBX that looked like the start of a block would be held up.
-        if self.format == "ubx":
+        if self.format in ("ubx", "fgo"):
             yield from self._frames(data, last, host_us)
             return
         runs, sorted_bytes = find_runs(data, last)
