@@ -21,6 +21,9 @@ need libc6-dev sh -c 'echo "#include <stdio.h>" | cc -E -'
 need git git --version
 need gcc-arm-none-eabi arm-none-eabi-gcc --version
 need libnewlib-arm-none-eabi has_library arm-none-eabi-gcc libc_nano.a
+need gnss-sdr command -v gnss-sdr
+need qemu-system-arm command -v qemu-system-arm
+need cppcheck command -v cppcheck
 
 if [ -n "$missing" ]; then
     if ! command -v apt-get >/dev/null; then
