@@ -1,92 +1,43 @@
-"""Setting up a scripted u-blox, which reads what it is sent with pyubx2."""
+"""Setting up the virtual u-blox."""
 
 import os
 import select
-import struct
 import tty
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pyubx2 import GET, POLL, SET, UBX_CONFIG_DATABASE, UBX_MSGIDS, UBXMessage, UBXReader
 
 from fixguard_companion.links import SerialLink
 from fixguard_companion.ublox_setup import UbloxSetup
-from flights import nmea, ubx
+from fixguard_hil.ublox.device import VirtualUblox
+from fixguard_hil.ublox.settings import MODELS, Refused, rate_key
+from flights import nmea
 
-PORTS = ["I2C", "UART1", "UART2", "USB", "SPI"]
 COMMON = ["NAV-PVT", "NAV-SAT", "NAV-STATUS", "NAV-CLOCK"]
 KNOWN = {
-    "M8": [*COMMON, "MON-HW"],
-    "F9": [*COMMON, "MON-RF", "MON-HW", "SEC-SIG", "RXM-RAWX"],
-    "M10": [*COMMON, "MON-RF", "SEC-SIG"],
+    "m8": [*COMMON, "MON-HW"],
+    "f9": [*COMMON, "MON-RF", "SEC-SIG", "RXM-RAWX"],
+    "m10": [*COMMON, "MON-RF", "SEC-SIG"],
 }
-KEY_NAMES = {key: name for name, (key, _) in UBX_CONFIG_DATABASE.items()}
 TEXT = nmea("GPTXT," + "x" * 38)  # 50 bytes.
 
 
-class Receiver:
+class Receiver(VirtualUblox):
     def __init__(self, model, port="UART1", epoch_ms=200, names_port="CFG-PRT"):
-        self.model, self.port, self.epoch_ms, self.names_port = model, port, epoch_ms, names_port
-        ports = ["I2C", "UART1", "SPI"] if model == "M10" else PORTS
-        self.rates = {(name, port): 0 for name in KNOWN[model] for port in ports}
-        self.locked = False
+        lacks = MODELS[model].lacks | ({"CFG-PRT"} - {names_port})
+        model = replace(MODELS[model], lacks=lacks, names_port=names_port == "MON-COMMS")
+        super().__init__(model, port)
+        self.set_up({}, 1000, 115_200)
+        self.settings.change({"CFG_RATE_MEAS": epoch_ms // 2, "CFG_RATE_NAV": 2})
         self.requests = 0
 
-    @property
-    def on(self):
-        assert not any(rate for (_, port), rate in self.rates.items() if port != self.port)
-        return {name: rate for (name, _), rate in self.rates.items() if rate}
-
     def answer(self, data):
-        if not data:
-            return b""
-        self.requests += 1
-        setting = data[2:4] == b"\x06\x8a" or data[2:6] == b"\x06\x01\x03\x00"
-        message = UBXReader.parse(data, msgmode=SET if setting else POLL)
-        if message.identity == "MON-COMMS":
-            port = PORTS.index(self.port) + 1 if self.names_port == "MON-COMMS" else 0
-            return UBXMessage("MON", "MON-COMMS", GET, outputPort=port).serialize()
-        reply = self._set(message) if setting else self._get(message)
-        return (reply or b"") + ubx(0x0500 if reply is None else 0x0501, data[2:4])
-
-    def _slot(self, key_name):
-        name, _, port = key_name.removeprefix("CFG_MSGOUT_UBX_").rpartition("_")
-        return name.replace("_", "-"), port
-
-    def _set(self, message):
-        if message.identity == "CFG-MSG":
-            assert self.model == "M8"
-            slot, rate = (UBX_MSGIDS[message.payload[:2]], self.port), message.payload[2]
-        else:
-            assert (message.ram, message.bbr, message.flash) == (1, 0, 0)
-            [(key, rate)] = [pair for pair in vars(message).items() if pair[0][:4] == "CFG_"]
-            slot = self._slot(key)
-        assert slot in self.rates
-        if self.locked:
-            return None
-        self.rates[slot] = rate
-        return b""
-
-    def _get(self, message):
-        if message.identity == "CFG-PRT" and self.names_port == "CFG-PRT":
-            return UBXMessage("CFG", "CFG-PRT", GET, portID=PORTS.index(self.port)).serialize()
-        if message.identity == "CFG-VALGET" and self.model != "M8":
-            assert message.layer == 0
-            name = KEY_NAMES[message.keys_01]
-            timing = {"CFG_RATE_MEAS": self.epoch_ms // 2, "CFG_RATE_NAV": 2}
-            if name in timing:
-                value = struct.pack("<H", timing[name])
-            elif self._slot(name) in self.rates:
-                value = bytes([self.rates[self._slot(name)]])
-            else:
-                return None
-            return ubx(0x068B, b"\x01" + message.payload[1:] + value)
-        if message.identity == "CFG-RATE":
-            return UBXMessage("CFG", "CFG-RATE", GET, measRate=self.epoch_ms, navRate=1).serialize()
-        if message.identity == "CFG-MSG" and (name := UBX_MSGIDS[message.payload]) in KNOWN["M8"]:
-            return ubx(0x0601, message.payload + bytes([*(self.rates[name, p] for p in PORTS), 0]))
-        return None
+        self.requests += bool(data)
+        self.write(data)
+        self.wait(0.1)
+        return self.read()
 
 
 def run(setup, receiver, traffic_bytes_s=0, line=lambda data: data):
@@ -102,29 +53,32 @@ def run(setup, receiver, traffic_bytes_s=0, line=lambda data: data):
 @pytest.mark.parametrize(
     ("model", "port", "names_port"),
     [
-        ("M8", "UART1", "CFG-PRT"),
-        ("M8", "USB", "CFG-PRT"),
-        ("F9", "UART2", "CFG-PRT"),
-        ("F9", "USB", "MON-COMMS"),
-        ("M10", "UART1", None),
+        ("m8", "UART1", "CFG-PRT"),
+        ("m8", "USB", "CFG-PRT"),
+        ("f9", "UART2", "CFG-PRT"),
+        ("f9", "USB", "MON-COMMS"),
+        ("m10", "UART1", None),
     ],
 )
 @pytest.mark.parametrize(("epoch_ms", "rate"), [(100, 10), (300, 3), (1000, 1), (2000, 1)])
 def test_everything_that_it_knows_at_one_hertz(model, port, names_port, epoch_ms, rate):
     receiver = Receiver(model, port, epoch_ms, names_port)
+    before = dict(receiver.settings.ram)
     status = run(UbloxSetup(None), receiver)
-    expected = [name for name in KNOWN[model] if (model, name) != ("F9", "MON-HW")]
-    assert receiver.on == dict.fromkeys(expected, rate)
+    changes = dict(receiver.settings.ram.items() - before.items())
+    assert changes == {rate_key(name, port): rate for name in KNOWN[model]}
     assert status.startswith(f"{port} on: NAV-PVT NAV-SAT")
-    assert ("not supported" in status) == (model != "F9")
+    assert ("not supported" in status) == (model != "f9")
+    receiver.power_cycle()
+    assert not receiver.rates
 
 
 @pytest.mark.parametrize("model", KNOWN)
 def test_rates_are_raised_but_never_lowered(model):
     receiver = Receiver(model)
-    receiver.rates |= {("NAV-PVT", "UART1"): 1, ("NAV-SAT", "UART1"): 50}
+    receiver.set_up({"NAV-PVT": 1, "NAV-SAT": 50}, 200, 115_200)
     run(UbloxSetup(115_200), receiver)
-    assert (receiver.on["NAV-PVT"], receiver.on["NAV-SAT"]) == (1, 5)
+    assert (receiver.rates["NAV-PVT"], receiver.rates["NAV-SAT"]) == (1, 5)
 
 
 @pytest.mark.parametrize(
@@ -137,31 +91,34 @@ def test_rates_are_raised_but_never_lowered(model):
     ],
 )
 def test_only_what_the_line_can_carry(baud, traffic_bytes_s, left_out):
-    receiver = Receiver("F9")
+    receiver = Receiver("f9")
     status = run(UbloxSetup(baud), receiver, traffic_bytes_s)
     assert status.partition("no room for: ")[2].split() == left_out
-    assert len(receiver.on) == 7 - len(left_out)
+    assert len(receiver.rates) == 7 - len(left_out)
 
 
 def test_unknown_port_is_not_guessed():
-    receiver = Receiver("F9", names_port=None)
+    receiver = Receiver("f9", names_port=None)
     assert "which of its ports" in run(UbloxSetup(None), receiver)
-    assert not receiver.on
+    assert not receiver.rates
 
 
 def test_refusal_is_not_success():
-    receiver = Receiver("M8")
-    receiver.locked = True
+    def refuse(*_):
+        raise Refused
+
+    receiver = Receiver("m8")
+    receiver.settings.change = refuse
     assert "on:" not in run(UbloxSetup(None), receiver)
 
 
 def test_silence_is_given_up_on_until_a_reset():
-    setup, receiver = UbloxSetup(None), Receiver("F9")
+    setup, receiver = UbloxSetup(None), Receiver("f9")
     assert "no answer" in run(setup, receiver, line=lambda data: b"")
     assert (receiver.requests, setup.poll(1e6, b"")) == (6, b"")
     setup.reset()
     run(setup, receiver)
-    assert len(receiver.on) == 7
+    assert len(receiver.rates) == 7
 
 
 @settings(max_examples=30)
@@ -173,14 +130,14 @@ def test_lost_answers_and_junk(model, lost_every, junk):
         return junk + data if data and receiver.requests % lost_every else b""
 
     run(UbloxSetup(None), receiver, 1000, line)
-    assert set(COMMON) <= receiver.on.keys()
+    assert set(COMMON) <= receiver.rates.keys()
 
 
 def test_over_a_serial_port():
     master, slave = os.openpty()
     tty.setraw(slave)
     link = SerialLink("receiver", os.ttyname(slave), 115_200)
-    setup, receiver = UbloxSetup(link.baud), Receiver("M10")
+    setup, receiver = UbloxSetup(link.baud), Receiver("m10")
     for tick in range(1000):
         if request := setup.poll(tick / 10, link.poll(tick / 10)):
             link.send(request)
@@ -189,4 +146,4 @@ def test_over_a_serial_port():
     link.close()
     os.close(master)
     os.close(slave)
-    assert list(receiver.on) == KNOWN["M10"]
+    assert list(receiver.rates) == KNOWN["m10"]

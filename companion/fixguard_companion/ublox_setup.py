@@ -3,10 +3,9 @@
 import struct
 from collections.abc import Generator
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import TypeVar
 
-from fixguard._core import ffi, lib
+from fixguard_companion.ubx import ACK_ACK, ACK_NAK, BITS_PER_BYTE, parse, split, ubx_frame
 
 T = TypeVar("T")
 Steps = Generator[bytes, None, T]  # Yields what to send, and goes on at the next poll.
@@ -16,9 +15,7 @@ ANSWER_S = 1.5  # u-blox promises a second, and the answer queues behind an epoc
 TRIES = 3
 # The rest is for traffic that grows with the satellites in view.
 LINE_SHARE = 0.8
-BITS_PER_BYTE = 10
 
-ACK_NAK, ACK_ACK = b"\x05\x00", b"\x05\x01"
 CFG_PRT, CFG_MSG, CFG_RATE = b"\x06\x00", b"\x06\x01", b"\x06\x08"
 CFG_VALSET, CFG_VALGET, MON_COMMS = b"\x06\x8a", b"\x06\x8b", b"\x0a\x36"
 GET_FROM_RAM, SET_IN_RAM = bytes([0, 0, 0, 0]), bytes([0, 1, 0, 0])
@@ -53,12 +50,6 @@ WANTED = [
 
 class _GivingUp(Exception):
     pass
-
-
-def _frame(kind: bytes, payload: bytes) -> bytes:
-    body = kind + struct.pack("<H", len(payload)) + payload
-    sums = list(accumulate(body))
-    return b"\xb5\x62" + body + bytes([sums[-1] % 256, sum(sums) % 256])
 
 
 class UbloxSetup:
@@ -194,9 +185,10 @@ class UbloxSetup:
         for _ in range(TRIES):
             self._received, answer = b"", None
             deadline_s = self._now_s + ANSWER_S
-            yield _frame(kind, payload)
+            yield ubx_frame(kind, payload)
             while True:
-                for heard, body in self._take_frames():
+                frames, self._received = split(self._received)
+                for heard, body in map(parse, frames):
                     if heard == kind and opening is not None and body.startswith(opening):
                         answer = body
                         if kind == MON_COMMS:  # Only CFG messages are acknowledged.
@@ -211,18 +203,3 @@ class UbloxSetup:
             if answer:
                 return answer
         raise _GivingUp("no answer; is it a u-blox, with UBX on and its input wired to us?")
-
-    def _take_frames(self) -> list[tuple[bytes, bytes]]:
-        framer, length = ffi.new("fg_framer_t *"), ffi.new("size_t *")
-        data, frames = self._received, []
-        pointer = ffi.from_buffer("uint8_t[]", data)
-        at = 0
-        while (at := data.find(b"\xb5", at)) >= 0:
-            kind = lib.fg_frame_next(framer, pointer + at, len(data) - at, False, length)
-            if kind == lib.FG_FRAME_INCOMPLETE:
-                break
-            if kind == lib.FG_FRAME_UBX:
-                frames.append((data[at + 2 : at + 4], data[at + 6 : at + length[0] - 2]))
-            at += length[0]
-        self._received = data[at:] if at >= 0 else b""
-        return frames
