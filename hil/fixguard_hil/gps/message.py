@@ -32,7 +32,7 @@ class Field(NamedTuple):
     signed: bool = False
 
     def pack(self, value: float) -> int:
-        count = round(value / self.scale) % (1 << self.bits)
+        count = round(value if self.scale == 1 else value / self.scale) % (1 << self.bits)
         return count << (DATA_BITS - self.start - self.bits)
 
     def unpack(self, data: int) -> float:
@@ -106,18 +106,23 @@ def _word(data: int, before: int) -> int:
     return word
 
 
+def _filler(start: int, bits: int) -> tuple[Field, int]:
+    """Ones and zeros in turn, as a dummy page has, so that bit edges can always be found."""
+    return Field(start, bits), int("10" * (bits // 2), 2)
+
+
 def _subframe_data(orbit: np.void, model: Ionosphere, week: int, count: int) -> int:
     number = count % 5 + 1
     parts = [(TELEMETRY, PREAMBLE), (NEXT_COUNT, (count + 1) % SUBFRAMES_A_WEEK), (NUMBER, number)]
     parts += [(place, orbit[name].item()) for name, place in ORBIT_FIELDS.get(number, {}).items()]
     if number == 1:
-        parts.append((WEEK, week))
+        parts += [(WEEK, week), _filler(72, 88)]
     elif number == 4:
         parts += [(PAGE, IONOSPHERE_PAGE), *zip(IONOSPHERE_FIELDS, model.tolist(), strict=True)]
         parts += [(UTC_WEEK, week), (LEAP_WEEK, week - 1), (LEAP_DAY, 7)]
         parts += [(LEAP, LEAP_S), (NEXT_LEAP, LEAP_S)]
     elif number == 5:
-        parts.append((PAGE, DUMMY_PAGE))
+        parts += [(PAGE, DUMMY_PAGE), _filler(56, 176)]
     return sum(place.pack(value) for place, value in parts)
 
 
