@@ -19,6 +19,7 @@ test: .venv/installed
 	$(BIN)/pytest -n 3 --dist loadgroup
 
 bench: .venv/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	for script in bench/*.py; do $(BIN)/python $$script || exit 1; done
 
 model: .venv/installed

@@ -1,22 +1,41 @@
 """Writing files so that a crash leaves the old one or the new one, never half of either."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 
-def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
-    """Unless `durable`, a power cut may still lose it."""
+@contextmanager
+def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
+    """What is written becomes `path` once the block has ended well; a pipe gets it at once.
+
+    Unless `durable`, a power cut may still lose it.
+    """
+    if path.is_fifo() or path.is_char_device():
+        with path.open("wb") as pipe:
+            yield pipe
+        return
     target = path.resolve()
     partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as stream:
-            stream.write(content)
+            yield stream
             stream.flush()
             if durable:
                 os.fsync(stream.fileno())
         partial.replace(target)
     except OSError as error:
+        if error.filename is not None and not str(partial).startswith(str(error.filename)):
+            raise  # Of some other file, which the block was reading.
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
         if partial.exists():
             partial.unlink()
-        raise OSError(error.errno, error.strerror, str(path)) from error
+
+
+def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
+    with replacing(path, durable=durable) as stream:
+        stream.write(content)
