@@ -147,18 +147,21 @@ def encode(
     return np.asarray(np.array(words[1:])[:, None] >> shifts & 1, np.uint8).ravel()
 
 
-def checked_data(bits: int, words: int) -> int | None:
+def checked_data(bits: int, words: int, *, headless: bool = False) -> int | None:
     """A subframe's data from its first `words`, the low bits of `bits`; None if they are not that.
 
-    The words must follow two more bits, from which their polarity comes.
+    They may be inverted. If `headless`, only the last two bits of the first word are needed.
     """
-    if bits >> WORD_BITS * words & 1:
+    if bits & 1:  # The second word and the tenth end in two zeros.
         bits = ~bits
+    if bits & 2:
+        return None
     data = before = 0
     for place in range(words):
         word = bits >> WORD_BITS * (words - 1 - place) & 0x3FFFFFFF
         part = word >> 6 ^ (0xFFFFFF if before & 1 else 0)
-        if (place == 0 and part >> 16 != PREAMBLE) or _word(part, before) != word:
+        sound = _word(part, before) == word and (place > 0 or part >> 16 == PREAMBLE)
+        if not sound and not (headless and place == 0):
             return None
         data, before = data | part << 24 * (9 - place), word
     plausible = 1 <= NUMBER.unpack(data) <= 5 and NEXT_COUNT.unpack(data) < SUBFRAMES_A_WEEK

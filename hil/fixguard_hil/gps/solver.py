@@ -12,7 +12,9 @@ from fixguard_hil.gps.earth import dot, enu_axes, look_angles, to_geodetic
 from fixguard_hil.gps.orbits import Floats, line_of_sight, satellite_state
 
 MASK_RAD = math.radians(5)
-ZENITH_SIGMA_M = 1.0  # Orbit, atmosphere and multipath, which grow towards the horizon.
+# Orbit, atmosphere and multipath. Towards the horizon the path through the air lengthens, and the
+# antenna favours the direct signal less over its reflection: each as one over the elevation's sine.
+ZENITH_SIGMA_M = 0.8
 THERMAL_M2_HZ = 10_000.0  # Over C/N0, the variance of the code loop.
 OUTLIER_SIGMAS = 6.0
 MIN_TO_EXCLUDE = 6  # Five ranges show that one is wrong, but not which.
@@ -95,7 +97,7 @@ def _linearise(
                 continue
             path_m += ionosphere_m(model, site, elevation, azimuth, tow_s)
             path_m += troposphere_m(site[2], elevation)
-            sigma_m = ZENITH_SIGMA_M / math.sin(elevation)
+            sigma_m = ZENITH_SIGMA_M / math.sin(elevation) ** 2
             variance_m2 += sigma_m * sigma_m
         if orbit["health"] == 0 and variance_m2 > 0:
             for axis in range(3):

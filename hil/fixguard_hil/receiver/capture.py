@@ -72,6 +72,12 @@ class Capture:
     start_bytes: int = 0
     size_bytes: int | None = None  # None for a stream, which is read to its end.
 
+    @property
+    def duration_s(self) -> float | None:
+        sampling = self.sampling
+        bytes_s = sampling.rate_hz * sampling.parts * sampling.dtype.itemsize
+        return None if self.size_bytes is None else self.size_bytes / bytes_s
+
 
 def _sigmf_fields(text: bytes) -> dict[str, Any]:
     """The global fields, with those of the first capture segment."""

@@ -34,6 +34,7 @@ BUFFERS = 2
 @dataclass(frozen=True)
 class Block:
     sums: Singles  # Of I and of Q, over all before each point of the grid.
+    sample_hz: float
     grid_hz: float
     origin_s: float  # An edge this late or up to a grid step later falls at the first point.
     start_s: float
@@ -172,7 +173,8 @@ class FrontEnd:
             # A group's time is that of its middle, and an edge precedes the first group after it.
             origin_s = (first - before - 1 + (1 - 1 / self._group) / 2) / self.grid_hz
             start_s, end_s = first / self.grid_hz, (first + at - before) / self.grid_hz
-            yield Block(sums, self.grid_hz, origin_s, start_s, end_s, first_epoch, np.array(power))
+            rates_hz = self._sampling.rate_hz, self.grid_hz
+            yield Block(sums, *rates_hz, origin_s, start_s, end_s, first_epoch, np.array(power))
             if len(power) < BLOCK_EPOCHS:
                 return
 

@@ -3,16 +3,20 @@
 import re
 import shutil
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from fixguard.errors import FixguardError
-from fixguard_hil.receiver.capture import Capture, Sampling
+from fixguard.readers.gnss_sdr import find_record_size, record_dtype
+from fixguard_hil.receiver.capture import Capture, open_capture
 from fixguard_hil.receiver.front_end import FrontEnd
+from fixguard_hil.receiver.receiver import CALIBRATIONS, Receiver, Satellite
 
 PROGRAM = "gnss-sdr"
+HELD_DBHZ, HELD_RECORDS = 34.0, 100  # Its estimate for noise alone is about 28 dB-Hz.
 # What it reads as it is: its item type, and the adapter that makes that complex.
 NATIVE = {
     "ci16_le": ("ishort", "Ishort_To_Complex"),
@@ -59,9 +63,12 @@ POSITION = re.compile(r"Lat = (\S+) \[deg\], Long = (\S+) \[deg\], Height = (\S+
 class Run:
     dumps: Path  # A folder that `fixguard.scan` reads.
     fixes: list[tuple[float, ...]]  # Latitude and longitude in degrees, and height in metres.
+    satellites: list[Satellite]
+    duration_s: float
+    inverted: bool
 
 
-def _plain(capture: Capture, path: Path) -> Sampling:
+def _plain(capture: Capture, path: Path) -> Capture:
     """Puts the samples at `path` in a form that GNSS-SDR reads: by a link, if they are in one."""
     source, sampling = capture.source, capture.sampling
     if (
@@ -71,10 +78,9 @@ def _plain(capture: Capture, path: Path) -> Sampling:
         and not sampling.if_hz
     ):
         path.symlink_to(source.resolve())
-        return sampling
+        return replace(capture, source=path)
     front_end = FrontEnd(capture)
-    samples = (capture.size_bytes or 0) / sampling.dtype.itemsize / sampling.parts
-    needed_bytes = 8 * samples * front_end.grid_hz / sampling.rate_hz
+    needed_bytes = 8 * (capture.duration_s or 0) * front_end.grid_hz
     if needed_bytes > shutil.disk_usage(path.parent).free:
         raise FixguardError(
             f"converting it for GNSS-SDR takes {needed_bytes / 1e9:.1f} GB, more than is free"
@@ -84,21 +90,51 @@ def _plain(capture: Capture, path: Path) -> Sampling:
         for block in front_end:
             points = np.arange(round((block.end_s - block.start_s) * block.grid_hz) + 1)
             out.write(block.between(block.start_s + (points - 0.25) / block.grid_hz).tobytes())
-    return Sampling("cf32_le", front_end.grid_hz, 0.0, sampling.inverted)
+    return open_capture(path, "cf32_le", front_end.grid_hz, 0.0, sampling.inverted)
+
+
+def _is_inverted(capture: Capture, doppler_hz: float) -> bool:
+    """GNSS-SDR has to be told, so our own receiver looks at the start."""
+    if capture.sampling.inverted is not None:
+        return capture.sampling.inverted
+    receiver = Receiver(capture, doppler_hz=doppler_hz, jobs=1)
+    for _ in islice(receiver, CALIBRATIONS[0] + 1):
+        pass
+    return receiver.oscillator.sense < 0
+
+
+def _satellites(dumps: Path) -> list[Satellite]:
+    """Each as it was last held."""
+    last: dict[int, Satellite] = {}
+    for path in sorted(dumps.iterdir()):
+        with path.open("rb") as stream:
+            size = find_record_size(stream.read(1 << 16))
+        if size:
+            records = np.memmap(path, record_dtype(size), "r", shape=path.stat().st_size // size)
+            for prn in np.unique(records["PRN"]).tolist():
+                own = records[(records["PRN"] == prn) & (records["CN0_SNV_dB_Hz"] > HELD_DBHZ)]
+                if len(own) >= HELD_RECORDS:
+                    hz, dbhz = (
+                        float(np.median(own[name][-HELD_RECORDS // 4 :]))
+                        for name in ("carrier_doppler_hz", "CN0_SNV_dB_Hz")
+                    )
+                    last[prn] = Satellite(prn, hz, dbhz)
+    return sorted(last.values())
 
 
 def run(capture: Capture, folder: Path, channels: int = 8, doppler_hz: float = 14_000) -> Run:
     """Works in `folder`, which must be empty."""
     if shutil.which(PROGRAM) is None:
         raise FixguardError(f"{PROGRAM} is not installed, or not on the PATH")
-    sampling = _plain(capture, folder / "samples")
+    plain = _plain(capture, folder / "samples")
+    sampling, inverted = plain.sampling, _is_inverted(plain, doppler_hz)
     item, adapter = NATIVE[sampling.format]
     settings = SETTINGS | {
         "GNSS-SDR.internal_fs_sps": round(sampling.rate_hz),
         "SignalSource.sampling_frequency": round(sampling.rate_hz),
         "SignalSource.item_type": item,
         "DataTypeAdapter.implementation": adapter,
-        "InputFilter.inverted_spectrum": str(bool(sampling.inverted)).lower(),
+        "InputFilter.inverted_spectrum": str(inverted).lower(),
         "Channels_1C.count": channels,
         "Channels.in_acquisition": channels,
         "Acquisition_1C.doppler_max": round(doppler_hz),
@@ -119,4 +155,6 @@ def run(capture: Capture, folder: Path, channels: int = 8, doppler_hz: float = 1
         last_words = " ".join(done.stdout.strip().splitlines()[-3:])
         raise FixguardError(f"{PROGRAM} ended with status {done.returncode}: {last_words}")
     fixes = [tuple(map(float, found)) for found in POSITION.findall(done.stdout)]
-    return Run(folder / "dumps", fixes)
+    return Run(
+        folder / "dumps", fixes, _satellites(folder / "dumps"), plain.duration_s or 0, inverted
+    )
