@@ -29,8 +29,8 @@ def sky(duration_s, start_s=0.0, tow_s=400_000.0):
     heads["t_s"] = start_s + 0.02 * np.arange(len(heads))
     heads["week"], heads["tow_s"] = 2300, (tow_s + heads["t_s"]) % 604_800
     heads["solved"], heads["satellites"] = np.arange(len(heads)) % 5 == 0, 5
-    heads["ecef_m"] = llh2ecef(*PLACE)
     heads["velocity_m_s"] = np.subtract(llh2ecef(*PLACE[:2], PLACE[2] + 2), llh2ecef(*PLACE))
+    heads["ecef_m"] = llh2ecef(*PLACE) + heads["velocity_m_s"] * heads["t_s"][:, None]
     heads["clock_bias_m"], heads["clock_drift_m_s"] = 1e-4 * LIGHT_M_S, 2e-7 * LIGHT_M_S
     heads["accuracy_m"], heads["power_db"] = 1.5, -20
     channels["prn"] = [3, 0, 8, 14, 22, 31]
@@ -61,7 +61,7 @@ def test_messages_say_what_was_measured():
     m = {m.identity: m for m in decode(b"".join(render_ubx([sky(0.4)], EVERYTHING)))}
     assert list(m) == list(MESSAGES)
     pvt, raw, sat = m["NAV-PVT"], m["RXM-RAWX"], m["NAV-SAT"]
-    assert (pvt.lat, pvt.lon, pvt.height / 1e3) == pytest.approx(PLACE, abs=1e-7)
+    assert (pvt.lat, pvt.lon, pvt.height / 1e3 - 0.4) == pytest.approx(PLACE, abs=1e-7)
     assert (pvt.fixType, pvt.gnssFixOk, pvt.numSV, pvt.hAcc) == (3, 1, 5, 1500)
     assert (pvt.velN, pvt.velE, pvt.velD) == (0, 0, -2000)
     utc = datetime(1980, 1, 6) + timedelta(weeks=2300, seconds=400_000 - 18)
@@ -83,6 +83,17 @@ def test_gain_falls_in_coarse_steps_as_power_rises():
     epochs = sky(1)
     epochs.heads["power_db"] += np.repeat([0, 0.7, 2, 10, 60], 10)
     assert [m.agcCnt_01 / 351 for m in rendered(epochs, "MON-RF")] == [16, 16, 15, 11, 1]
+
+
+def test_fixes_are_smoothed_without_lag_but_a_jump_is_taken_at_once():
+    epochs = sky(60)
+    heads = epochs.heads
+    error_m = np.random.default_rng(0).normal(0, 2, len(heads)) + 100 * (heads["t_s"] >= 50)
+    heads["ecef_m"] += heads["velocity_m_s"] / 2 * error_m[:, None]
+    heights_m = np.array([m.height / 1e3 for m in rendered(epochs, "NAV-PVT")])
+    errors_m = heights_m - PLACE[2] - 0.4 * np.arange(300)
+    assert abs(errors_m[50:250]).max() < 0.7
+    assert errors_m[250] == pytest.approx(error_m[2500], abs=0.01)
 
 
 def test_before_the_first_fix_and_after_losing_it():

@@ -9,6 +9,7 @@ from fixguard.model import Model
 from fixguard.verdict import State, Verdict
 from fixguard_cli.output import ALARM, OK, print_json, say
 from fixguard_cli.scan import chosen_model
+from fixguard_companion.clock import SteppedClock
 from fixguard_companion.config import KEYS, Config, load_config
 from fixguard_companion.daemon import Daemon
 
@@ -30,7 +31,8 @@ def run(args: Namespace) -> int:
             else:
                 say(f"{verdict.t_s:9.1f} s  {verdict.state:8}  {'; '.join(verdict.reasons)}")
 
-    daemon = Daemon(*configured(args), show, args.speed)
+    clock = None if args.clock_fd is None else SteppedClock(args.clock_fd)
+    daemon = Daemon(*configured(args), show, args.speed, clock)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: setattr(daemon, "stopping", True))
     daemon.run()

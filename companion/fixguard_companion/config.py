@@ -1,16 +1,15 @@
 """The daemon's settings, from a TOML file and the command line."""
 
-import difflib
 import os
-import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 from fixguard.errors import FixguardError
+from fixguard.toml_file import known_keys, read_toml
 from fixguard_companion.modes import FALLBACK_NAMES
 
-MAX_FILE_BYTES = 1 << 20
 ACTIONS = ("warn", "deny-gnss")
 PATHS = ("model", "signing_key_file", "state_dir", "status_file", "gpio_file")
 RANGES = {"system": (1, 255), "recorder_mb": (0, 1 << 20)}
@@ -45,6 +44,21 @@ class Config:
 KEYS = [item.name for item in fields(Config)]
 
 
+def one_line(value: Any) -> str:
+    if not isinstance(value, str) or not value.strip() or not value.strip().isprintable():
+        raise ValueError("must be one line of text in quotes, and not empty")
+    return value.strip()
+
+
+def choose(value: Any, choices: Sequence[str]) -> str:
+    """Whatever its case, dashes and spaces."""
+    spellings = {choice.replace("-", ""): choice for choice in choices}
+    choice = spellings.get("".join(filter(str.isalnum, one_line(value).lower())))
+    if choice is None:
+        raise ValueError(f"{value!r} is unknown: choose {', '.join(choices)}")
+    return choice
+
+
 def _value(key: str, value: Any, folder: Path) -> Any:
     if key in SWITCHES:
         if not isinstance(value, bool):
@@ -55,29 +69,19 @@ def _value(key: str, value: Any, folder: Path) -> Any:
         if type(value) is not int or not low <= value <= high:
             raise ValueError(f"must be a whole number from {low} to {high}")
         return value
-    if not isinstance(value, str) or not value.strip() or not value.strip().isprintable():
-        raise ValueError("must be one line of text in quotes, and not empty")
+    text = one_line(value)
+    if key == "fallback_mode" and ("rtl" in text.lower() or "return" in text.lower()):
+        raise ValueError(
+            f"{text!r} would steer by the false position: choose {', '.join(FALLBACK_NAMES)}"
+        )
     if key in CHOICES:
-        spellings = {choice.replace("-", ""): choice for choice in CHOICES[key]}
-        choice = spellings.get("".join(filter(str.isalnum, value.lower())))
-        if choice is None:
-            steers = "rtl" in value.lower() or "return" in value.lower()
-            why = "would steer by the false position" if steers else "is unknown"
-            raise ValueError(f"{value!r} {why}: choose {', '.join(CHOICES[key])}")
-        return choice
-    return folder / os.path.expanduser(value.strip()) if key in PATHS else value.strip()  # noqa: PTH111
+        return choose(text, CHOICES[key])
+    return folder / os.path.expanduser(text) if key in PATHS else text  # noqa: PTH111
 
 
 def _settings(table: dict[str, Any], folder: Path, where: str) -> dict[str, Any]:
     settings = {}
-    for spelt, value in table.items():
-        key = spelt.strip().lower().replace("-", "_")
-        if key not in KEYS:
-            near = difflib.get_close_matches(key, KEYS, 1)
-            hint = f"did you mean '{near[0]}'?" if near else f"the keys are {', '.join(KEYS)}"
-            raise FixguardError(f"{where}unknown key {spelt!r}; {hint}")
-        if key in settings:
-            raise FixguardError(f"{where}'{key}' is set twice")
+    for key, value in known_keys(table, KEYS, where).items():
         try:
             settings[key] = _value(key, value, folder)
         except ValueError as error:
@@ -87,16 +91,7 @@ def _settings(table: dict[str, Any], folder: Path, where: str) -> dict[str, Any]
 
 def load_config(path: Path | None, options: dict[str, Any]) -> Config:
     """`options` win over the file, whose paths are relative to it."""
-    settings: dict[str, Any] = {}
-    if path:
-        try:
-            with path.open(encoding="utf-8-sig") as stream:
-                text = stream.read(MAX_FILE_BYTES + 1)
-            if len(text) > MAX_FILE_BYTES:
-                raise ValueError("larger than 1 MiB")
-            settings = _settings(tomllib.loads(text), path.parent, f"{path}: ")
-        except (ValueError, RecursionError) as error:
-            raise FixguardError(f"{path}: not valid TOML in UTF-8: {error}") from error
+    settings = _settings(read_toml(path), path.parent, f"{path}: ") if path else {}
     given = {key: value for key, value in options.items() if value is not None}
     config = Config(**settings | _settings(given, Path(), ""))
     if config.fallback_mode and config.action != "deny-gnss":

@@ -4,7 +4,7 @@ import json
 import logging
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 from pymavlink.dialects.v20 import all as mavlink
 
@@ -13,6 +13,7 @@ from fixguard.flight_record import Kind
 from fixguard.model import Model
 from fixguard.readers.mavlink_frames import Frame
 from fixguard.verdict import State, Verdict
+from fixguard_companion.clock import Clock, ClockStopped
 from fixguard_companion.config import Config
 from fixguard_companion.control import MAVLINK_ORDERS, Listener, Order, notify_systemd
 from fixguard_companion.failsafe import Failsafe, failsafe_problem
@@ -36,6 +37,7 @@ class Daemon:
         model: Model | None,
         on_change: Callable[[Verdict], None],
         speed: float = 1.0,
+        clock: Clock | None = None,
     ) -> None:
         self.stopping = False
         self._config = config
@@ -43,7 +45,7 @@ class Daemon:
         with ExitStack() as opened:
             self._store = opened.enter_context(closing(Store(config.state_dir)))
             wiring = self._wiring = opened.enter_context(
-                closing(Wiring(config, model, self._store.state, speed))
+                closing(Wiring(config, model, self._store.state, speed, clock))
             )
             self._listener = self._listen(opened)
             self._opened = opened.pop_all()
@@ -68,11 +70,11 @@ class Daemon:
             return None
 
     def run(self) -> None:
-        """Until `stopping` is set or a replay ends."""
+        """Until `stopping` is set, or a replay or a rig's clock ends."""
         wiring = self._wiring
         notify_systemd("READY=1")
         self._set_gpio(self.detector.verdict)
-        with self._opened:
+        with self._opened, suppress(ClockStopped):
             try:
                 while not (self.stopping or (wiring.replay and wiring.replay.ended)):
                     self._step()

@@ -106,7 +106,7 @@ class SerialLink(Link):
     def __init__(self, name: str, device: str, baud: int) -> None:
         super().__init__(name)
         self.baud = baud
-        self._device = device
+        self.device = device
         self._port: serial.Serial | None = None
 
     @property
@@ -115,7 +115,7 @@ class SerialLink(Link):
 
     def _open(self) -> bool:
         try:
-            self._port = serial.Serial(self._device, self.baud or DEFAULT_BAUD, timeout=0)
+            self._port = serial.Serial(self.device, self.baud or DEFAULT_BAUD, timeout=0)
         except ValueError as error:
             raise OSError(str(error)) from error
         return True

@@ -1,8 +1,6 @@
 """The links, and the session that judges what comes over them. `watch` and `doctor` both run it."""
 
 import re
-import select
-import time
 from collections.abc import Callable
 
 from pymavlink.dialects.v20 import all as mavlink
@@ -13,6 +11,7 @@ from fixguard.model import Model
 from fixguard.readers.mavlink_frames import Frame, Framer
 from fixguard.session import ReceiverKind, Session, Setup
 from fixguard.verdict import State, Verdict
+from fixguard_companion.clock import Clock
 from fixguard_companion.config import Config
 from fixguard_companion.links import Link, make_link
 from fixguard_companion.signing import Signatures, load_key
@@ -34,7 +33,12 @@ class Wiring:
     """The three `on_` attributes are for the owner to replace."""
 
     def __init__(
-        self, config: Config, model: Model | None, stored: Stored, speed: float = 1.0
+        self,
+        config: Config,
+        model: Model | None,
+        stored: Stored,
+        speed: float = 1.0,
+        clock: Clock | None = None,
     ) -> None:
         if not config.mavlink:
             raise FixguardError("give --mavlink, or set 'mavlink' in the configuration")
@@ -70,7 +74,8 @@ class Wiring:
             if not self.receiver or self.receiver.greeting or self._kind is not ReceiverKind.BYTES:
                 raise FixguardError("'set_up_ublox' needs a receiver on a serial port or TCP")
             self.ublox = UbloxSetup(self.receiver.baud)
-        self._start_s = time.monotonic()
+        self._clock = clock or Clock()
+        self._start_s = self._clock.now_s()
         self._tick_at_s = 0.0
         self._held = b""
 
@@ -100,9 +105,8 @@ class Wiring:
         others = self.receiver.waits_on if self.receiver else []
         while True:
             own = link.waits_on
-            timeout_s = max(self._tick_at_s - time.monotonic(), 0)
-            ready, _, _ = select.select(own + others, [], [], timeout_s)
-            now_s = time.monotonic()
+            ready = self._clock.wait(own + others, self._tick_at_s)
+            now_s = self._clock.now_s()
             if ready != own or now_s >= self._tick_at_s:
                 return ready
             self._held += link.poll(now_s)
@@ -114,7 +118,7 @@ class Wiring:
     def step(self) -> bool:
         """Waits for input or the next tick, and judges it. True if it ticked."""
         ready = self._wait()
-        now_s = self.vehicle.now_s = time.monotonic()
+        now_s = self.vehicle.now_s = self._clock.now_s()
         ticks, host_us = now_s >= self._tick_at_s - EARLY_S, self.host_us
         data, self._held = self._held, b""
         if ticks or any(fd in ready for fd in self.link.waits_on):

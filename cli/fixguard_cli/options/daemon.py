@@ -1,5 +1,6 @@
 """Options of `watch` and the commands around it."""
 
+from argparse import SUPPRESS
 from pathlib import Path
 
 from fixguard_cli.options import Commands, Parser, positive
@@ -27,6 +28,7 @@ def add(commands: Commands) -> None:
         "watch", "judge a vehicle's GNSS live, and raise flags over MAVLink", judges=True
     )
     watch.add_argument("--speed", type=positive, default=1.0, help="of a replayed recording")
+    watch.add_argument("--clock-fd", type=int, help=SUPPRESS)  # For `fixguard hil`.
     doctor = commands.add(
         "doctor", "say what is wired, what is active, and what is missing", judges=True
     )

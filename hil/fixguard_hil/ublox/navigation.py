@@ -1,5 +1,6 @@
 """The epochs that a u-blox would report, in the quantities that its messages share."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,6 +21,9 @@ LEAP_S = 18
 GPS_START = np.datetime64("1980-01-06", "ms")
 NO_DOP = 99.99
 NO_ACCURACY_M = 4e6
+# A u-blox filters its fixes: they follow its velocity, and the ranges only slowly.
+FILTER_S = 8.0
+MAX_INNOVATION_M = 30.0  # Far beyond the ranges' noise, so the filter starts again.
 # A ZED-F9P's gain moves in steps of 351 counts. Neither the size of a step nor the level under an
 # open sky is published; recordings show 12 to 20 steps, by antenna.
 AGC_STEP_COUNTS, AGC_STEP_DB, AGC_QUIET_STEPS, AGC_MAX_STEPS = 351, 2.0, 16, 23
@@ -135,6 +139,8 @@ class Navigator:
         self._held = Epochs.blank(1, 0).heads
         self._first_fix_s = self._quiet_power_db = np.nan
         self._clock_reset = False
+        self._filtered = [np.nan] * 7  # Time, place and velocity.
+        self._filter_age_s = 0.0
 
     def pick(self, epochs: Epochs, interval_ms: int) -> Navigation:
         """The first that has been solved, or else the last."""
@@ -151,6 +157,7 @@ class Navigator:
         heads["clock_reset"], self._clock_reset = told[:-1], told[-1]
 
         fixed = _fixed(heads)
+        heads["ecef_m"][fixed] = self._filter(heads[fixed])
         latest = np.maximum.accumulate(np.arange(1, len(rows) + 1) * fixed)
         held = np.concatenate([self._held, heads])[latest]
         if len(rows):
@@ -162,3 +169,17 @@ class Navigator:
         return Navigation(
             heads, epochs.channels[rows], held, self._first_fix_s, self._quiet_power_db
         )
+
+    def _filter(self, fixes: Records) -> Floats:
+        states = np.column_stack([fixes["t_s"], fixes["ecef_m"], fixes["velocity_m_s"]]).tolist()
+        for state in states:
+            before, self._filtered = self._filtered, state
+            step_s = state[0] - before[0]
+            coasted_m = [before[i] + (before[i + 3] + state[i + 3]) / 2 * step_s for i in (1, 2, 3)]
+            if step_s < FILTER_S and math.dist(coasted_m, state[1:4]) < MAX_INNOVATION_M:
+                self._filter_age_s = min(self._filter_age_s + step_s, FILTER_S)
+                gain = step_s / (self._filter_age_s + step_s)
+                state[1:4] = [m + (state[i] - m) * gain for i, m in enumerate(coasted_m, 1)]
+            else:
+                self._filter_age_s = 0.0
+        return np.reshape(states, (-1, 7))[:, 1:4]
