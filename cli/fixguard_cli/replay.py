@@ -19,6 +19,17 @@ PIPE = Path("-")
 QUIET_S = 3.0  # Of samples with no satellite, after which the user may prefer not to wait.
 
 
+def _load_numba_lightly() -> None:
+    """Numba imports all of scipy.linalg, a fifth of a short run, to see if BLAS is there."""
+    probe = "scipy.linalg.cython_blas"
+    if probe not in sys.modules:
+        sys.modules[probe] = None  # type: ignore[assignment]
+        try:
+            import numba.np.arraymath  # noqa: F401
+        finally:
+            del sys.modules[probe]
+
+
 def _own(args: Namespace, capture: Capture, model: Model | None) -> replay.Replay:
     receiver = Receiver(capture, args.channels, args.doppler, args.jobs)
     began_s, warned = None, False
@@ -71,6 +82,7 @@ def run(args: Namespace) -> int:
         raise FixguardError("--out - and --json both need standard output")
     if args.receiver == "gnss-sdr" and (args.out or args.real_time):
         raise FixguardError("--out and --real-time are for fixguard's own receiver")
+    _load_numba_lightly()
     model = chosen_model(args)
     source = sys.stdin.buffer if args.file == PIPE else args.file
     inverted = {"normal": False, "inverted": True}.get(args.spectrum)

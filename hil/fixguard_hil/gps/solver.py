@@ -20,6 +20,7 @@ OUTLIER_SIGMAS = 6.0
 MIN_TO_EXCLUDE = 6  # Five ranges show that one is wrong, but not which.
 NEAR_M = 1000.0  # Until a step is this short, the site is too rough for elevations.
 SETTLED_M = 10.0  # A step this short leaves an error of millimetres.
+WORST_ACCURACY_M = 10_000.0  # Ranges that disagree so much are wrong by whole code periods.
 MAX_STEPS = 24
 # The columns of a fit's rows, after the four of its geometry.
 MISFIT, RATE_MISFIT, WEIGHT = 4, 5, 6
@@ -147,8 +148,10 @@ def _solve(
                 guess[axis] += system[axis, 4]
             if near and step_m < SETTLED_M:
                 variance_m2 = system[0, 0] + system[1, 1] + system[2, 2]
-                head["accuracy_m"] = math.sqrt(variance_m2 * max(misfit / max(used - 4, 1), 1.0))
-                head["satellites"] = used
+                accuracy_m = math.sqrt(variance_m2 * max(misfit / max(used - 4, 1), 1.0))
+                if not accuracy_m < WORST_ACCURACY_M:
+                    break
+                head["accuracy_m"], head["satellites"] = accuracy_m, used
                 for axis in range(3):
                     head["ecef_m"][axis], head["velocity_m_s"][axis] = guess[axis], system[axis, 5]
                 head["clock_bias_m"], head["clock_drift_m_s"] = guess[3], system[3, 5]

@@ -23,6 +23,7 @@ PRESETS = {
     "rtl-sdr": ("cu8", None),
 }
 DATATYPE = re.compile(r"([cr])(f32|f64|[iu]8|[iu]16|[iu]32)(_le|_be)?")
+PACKED = (".gz", ".xz", ".bz2", ".zst", ".zip", ".7z")
 DATA, META, ARCHIVE = ".sigmf-data", ".sigmf-meta", ".sigmf"
 
 
@@ -116,6 +117,8 @@ def _locate(path: Path) -> tuple[Path, dict[str, Any], int, int | None]:
     """The file of samples, its SigMF fields if any, and where in it they lie."""
     if path.suffix == ARCHIVE and path.is_file():
         return path, *_in_archive(path)
+    if path.suffix.lower() in PACKED:
+        raise FixguardError("it is compressed: unpack it, or pipe it in and name the file as -")
     stem = str(path).removesuffix(DATA).removesuffix(META)
     metas = [Path(stem + META), Path(stem).parent / (Path(stem).stem + META)]
     fields: dict[str, Any] = {}

@@ -12,15 +12,16 @@ from fixguard_hil.epochs import EPOCH_S, PROMPT, TAPS, Epochs
 from fixguard_hil.gps.codes import CHIP_RATE_HZ
 from fixguard_hil.receiver import loops
 from fixguard_hil.receiver.correlator import (
+    REPLICA,
     Grid,
     add_period,
     grid_of,
-    load,
-    read_tap,
-    replicas,
+    read_prompt,
+    set_code,
     take_taps,
 )
 from fixguard_hil.receiver.front_end import BLOCK_EPOCHS, Block
+from fixguard_hil.receiver.lanes import aligned_zeros
 from fixguard_hil.receiver.oscillator import Oscillator
 from fixguard_hil.receiver.peaks import BIT_PERIODS, Peak
 
@@ -56,7 +57,7 @@ def _follow_quarter(
         add_period(replica, grid, track["start_s"], period_s, loop["doppler_hz"], middle)
         track["start_s"] += period_s
         track["cycles"] += turn
-    gathered = read_tap(replica, grid, PROMPT)
+    gathered = read_prompt(replica, grid)
     prompt = (gathered - track["gathered"]) / QUARTER_PERIODS
     track["gathered"] = gathered
     # Twenty degrees, and five sigmas of a quarter's noise.
@@ -115,7 +116,7 @@ class Channels:
     def __init__(self, count: int) -> None:
         self.tracks = np.zeros(count, TRACK)
         self.loops = np.zeros(count, loops.LOOP)
-        self._replicas = replicas(count)
+        self._replicas = aligned_zeros((count,), REPLICA)
 
     @property
     def busy(self) -> NDArray[np.int64]:
@@ -126,7 +127,7 @@ class Channels:
         track, loop = self.tracks[slot], self.loops[slot]
         track["prn"], track["start_s"], track["cycles"] = peak.prn, peak.start_s, peak.cycles % 1
         loops.start.py_func(loop, peak.doppler_hz)  # Not worth loading compiled code for.
-        load(self._replicas[slot : slot + 1], peak.prn)
+        set_code(self._replicas[slot : slot + 1], peak.prn)
 
     def stop(self, slots: Iterable[int]) -> None:
         self.tracks["prn"][list(slots)] = 0

@@ -9,29 +9,27 @@ grid, which says what lag each tap is to read.
 
 import math
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir  # type: ignore[import-untyped]
-from numba import njit, types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from numba import njit
 from numpy.typing import NDArray
 
-from fixguard_hil.epochs import TAP_OFFSETS_CHIPS, TAPS
+from fixguard_hil.epochs import PROMPT, TAP_OFFSETS_CHIPS, TAPS
 from fixguard_hil.gps.codes import CHIP_RATE_HZ, CHIPS, PRNS, ca_codes
 from fixguard_hil.receiver.front_end import Block, Singles
+from fixguard_hil.receiver.lanes import LANES, aligned_zeros, load, spread, store, times
 
-LAGS = 16
 CENTRE = 7  # The prompt's lag.
 BINS = 8
+COPIES = 4  # Of each bin, so that an addition seldom waits for the one before.
 MAX_EDGES = 560
 RETUNE_HZ = 15.0  # Weights for a carrier this far off lose 0.003 dB.
 
 # A code at one Doppler, and what it has gathered so far.
 REPLICA = np.dtype(
     [
-        ("lags", "f4", (BINS, 2, LAGS)),  # I and Q.
+        ("lags", "f4", (COPIES * BINS, 2, LANES)),  # I and Q.
         ("weights", "f4", (2, MAX_EDGES)),  # For a carrier of phase zero in mid-period.
         ("turned", "f4", (2, MAX_EDGES)),  # Room for one period's weights,
         ("places", "i4", MAX_EDGES),  # and for its edges' places on the grid, in bins.
@@ -77,47 +75,9 @@ def _templates() -> NDArray[np.void]:
     return templates
 
 
-def replicas(count: int) -> NDArray[np.void]:
-    """Aligned to cache lines, across which the vector operations would take twice as long."""
-    room = np.zeros(count * REPLICA.itemsize + 64, np.uint8)
-    return room[-room.ctypes.data % 64 :][: count * REPLICA.itemsize].view(REPLICA)
-
-
-def load(replica: NDArray[np.void], prn: int) -> None:
+def set_code(replica: NDArray[np.void], prn: int) -> None:
     """`replica` is an array of one."""
     replica.view(np.uint8)[:] = _templates()[prn : prn + 1].view(np.uint8)
-
-
-def _add_lags_typed(_: Any, lags: Any, bin: Any, sums: Any, at: Any, real: Any, imag: Any) -> Any:
-    """lags[bin] += (real + j imag) * sums[:, at : at + LAGS], which LLVM would not vectorise."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        vector, zero = ir.VectorType(ir.FloatType(), LAGS), context.get_constant(types.intp, 0)
-
-        def address(argument: int, *index: Any) -> Any:
-            kind = signature.args[argument]
-            array = context.make_array(kind)(context, builder, values[argument])
-            pointer = cgutils.get_item_pointer(context, builder, kind, array, index)
-            return builder.bitcast(pointer, vector.as_pointer())
-
-        def spread(value: Any) -> Any:
-            first = builder.insert_element(vector(None), value, ir.IntType(32)(0))
-            return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LAGS)(None))
-
-        parts = [zero, context.get_constant(types.intp, 1)]
-        i, q = (builder.load(address(2, part, values[3]), align=4) for part in parts)
-        real, imag, fused = spread(values[4]), spread(values[5]), ("contract",)
-        for part, own, other, join in [(0, i, q, builder.fsub), (1, q, i, builder.fadd)]:
-            target = address(0, values[1], parts[part], zero)
-            total = builder.load(target, align=4)
-            total = builder.fadd(total, builder.fmul(real, own, flags=fused), flags=fused)
-            total = join(total, builder.fmul(imag, other, flags=fused), flags=fused)
-            builder.store(total, target, align=4)
-
-    return types.void(lags, types.intp, sums, types.intp, types.float32, types.float32), generate
-
-
-_add_lags: Any = intrinsic(_add_lags_typed)
 
 
 @njit(cache=True, error_model="numpy", fastmath={"contract"})
@@ -149,14 +109,29 @@ def add_period(
         places[edge] = np.int32(offset + step * chips[edge])
         turned[0, edge] = weights[0, edge] * cosine - weights[1, edge] * sine
         turned[1, edge] = weights[0, edge] * sine + weights[1, edge] * cosine
-    if first >= CENTRE and first + period_s * grid.rate_hz + LAGS < sums.shape[1]:
+    if first >= CENTRE and first + period_s * grid.rate_hz + LANES < sums.shape[1]:
         for edge in range(edges):
-            at = first - CENTRE + (places[edge] >> 3)
-            _add_lags(lags, places[edge] & BINS - 1, sums, at, turned[0, edge], turned[1, edge])
+            at = first - CENTRE + places[edge] // BINS
+            real, imag = times(
+                load(sums, (0, at)), load(sums, (1, at)), turned[0, edge], turned[1, edge]
+            )
+            row = places[edge] % BINS + edge % COPIES * BINS
+            store(lags, (row, 0, 0), load(lags, (row, 0, 0)) + real)
+            store(lags, (row, 1, 0), load(lags, (row, 1, 0)) + imag)
+
+
+@njit(cache=True, error_model="numpy")
+def _merge(replica: np.void) -> None:
+    lags = replica["lags"]
+    for row in range(BINS, COPIES * BINS):
+        for part in range(2):
+            total = load(lags, (row % BINS, part, 0)) + load(lags, (row, part, 0))
+            store(lags, (row % BINS, part, 0), total)
+            store(lags, (row, part, 0), spread(0.0))
 
 
 @njit(cache=True, error_model="numpy", inline="always")
-def read_tap(replica: np.void, grid: Grid, tap: int) -> complex:
+def _read_tap(replica: np.void, grid: Grid, tap: int) -> complex:
     """The total of the periods' means so far, but for the carrier's turn over the tap's offset."""
     lags, real, imag = replica["lags"], 0.0, 0.0
     for bin in range(BINS):
@@ -168,16 +143,22 @@ def read_tap(replica: np.void, grid: Grid, tap: int) -> complex:
 
 
 @njit(cache=True, error_model="numpy")
+def read_prompt(replica: np.void, grid: Grid) -> complex:
+    _merge(replica)
+    return _read_tap(replica, grid, PROMPT)
+
+
+@njit(cache=True, error_model="numpy")
 def take_taps(replica: np.void, grid: Grid, scale: float, taps: NDArray[np.complex64]) -> None:
     """Reads all the taps, and starts afresh."""
+    _merge(replica)
     for tap in range(TAPS):
         angle = -math.tau * replica["tuned_hz"] * TAP_OFFSETS_CHIPS[tap] / CHIP_RATE_HZ
         turn = complex(scale * math.cos(angle), scale * math.sin(angle))
-        taps[tap] = read_tap(replica, grid, tap) * turn
-    lags = replica["lags"]
+        taps[tap] = _read_tap(replica, grid, tap) * turn
     for bin in range(BINS):
-        for lag in range(LAGS):
-            lags[bin, 0, lag] = lags[bin, 1, lag] = 0
+        for part in range(2):
+            store(replica["lags"], (bin, part, 0), spread(0.0))
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -199,7 +180,7 @@ def correlate(
     block: Block, prn: int, start_s: float, period_s: float, doppler_hz: float, periods: int
 ) -> NDArray[np.complex64]:
     """By period and tap, with no loop closed and a carrier of phase zero at `start_s`."""
-    replica, taps = replicas(1), np.empty((periods, TAPS), np.complex64)
-    load(replica, prn)
+    replica, taps = aligned_zeros((1,), REPLICA), np.empty((periods, TAPS), np.complex64)
+    set_code(replica, prn)
     _correlate(replica, grid_of(block), start_s, period_s, doppler_hz, taps)
     return taps

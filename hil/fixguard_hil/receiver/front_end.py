@@ -22,6 +22,7 @@ Singles = NDArray[np.float32]
 
 BLOCK_EPOCHS = 5
 BLOCK_S = BLOCK_EPOCHS * EPOCH_S
+BLOCK_PERIODS = round(BLOCK_S * 1000)  # Of the code.
 # Faster samples are summed in groups, so that two chips fit the correlator's sixteen lags.
 MAX_GRID_HZ = 7e6
 BEFORE_S = 0.007  # Kept from the block before, for a quarter of a bit that began there.
@@ -86,17 +87,16 @@ def _accumulate(
     raw: NDArray[Any], group: tuple[int, ...], mean: np.complex64, i: Singles, q: Singles
 ) -> None:
     """Continues the sums from their first points. As a tuple's length, the group is a constant."""
-    points, size = len(i) - 1, np.float32(len(group))
-    for at in range(points):
-        real, imag = -size * mean.real, -size * mean.imag
-        for member in range(len(group)):
-            real += np.float32(raw[2 * (at * len(group) + member)])
-            imag += np.float32(raw[2 * (at * len(group) + member) + 1])
-        i[at + 1], q[at + 1] = real, imag
-    real, imag = i[0], q[0]
-    for at in range(points):
-        real, imag = real + i[at + 1], imag + q[at + 1]
-        i[at + 1], q[at + 1] = real, imag
+    size, total_i, total_q = len(group), i[0], q[0]
+    for at in range(len(i) - 1):
+        # Unsigned, an index is not checked for counting from the end.
+        real, imag = raw[np.uint64(2 * size * at)], raw[np.uint64(2 * size * at + 1)]
+        for member in range(1, size):
+            real += raw[np.uint64(2 * (size * at + member))]
+            imag += raw[np.uint64(2 * (size * at + member) + 1)]
+        total_i += np.float32(real) - np.float32(size) * mean.real
+        total_q += np.float32(imag) - np.float32(size) * mean.imag
+        i[at + 1], q[at + 1] = total_i, total_q
 
 
 class FrontEnd:

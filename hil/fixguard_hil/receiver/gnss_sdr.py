@@ -11,9 +11,10 @@ import numpy as np
 
 from fixguard.errors import FixguardError
 from fixguard.readers.gnss_sdr import find_record_size, record_dtype
+from fixguard_hil.receiver.calibration import CHECKS
 from fixguard_hil.receiver.capture import Capture, open_capture
 from fixguard_hil.receiver.front_end import FrontEnd
-from fixguard_hil.receiver.receiver import CALIBRATIONS, Receiver, Satellite
+from fixguard_hil.receiver.receiver import Receiver, Satellite
 
 PROGRAM = "gnss-sdr"
 HELD_DBHZ, HELD_RECORDS = 34.0, 100  # Its estimate for noise alone is about 28 dB-Hz.
@@ -98,7 +99,7 @@ def _is_inverted(capture: Capture, doppler_hz: float) -> bool:
     if capture.sampling.inverted is not None:
         return capture.sampling.inverted
     receiver = Receiver(capture, doppler_hz=doppler_hz, jobs=1)
-    for _ in islice(receiver, CALIBRATIONS[0] + 1):
+    for _ in islice(receiver, CHECKS[1] + 1):
         pass
     return receiver.oscillator.sense < 0
 

@@ -39,12 +39,12 @@ class Peak:
     drift: Drift | None = None
 
     @property
-    def snr(self) -> float:
-        return self.amplitude**2 / self.noise * self.periods
+    def period_snr(self) -> float:
+        return self.amplitude**2 / self.noise
 
     @property
     def cn0_dbhz(self) -> float:
-        return 10 * math.log10(max(self.amplitude**2 / self.noise * 1000, 1.0))
+        return 10 * math.log10(max(self.period_snr * 1000, 1.0))
 
 
 def lag_chips(sizes: NDArray[np.floating]) -> float:

@@ -96,7 +96,7 @@ def judge(
             on_bytes(chunk := frames.encode(Epochs(heads, channels.reshape(len(heads), -1))))
             yield chunk
         if not receiver.satellites:
-            raise _nothing_found(receiver.sampling, receiver.duration_s)
+            raise _nothing_found(receiver.capture.sampling, receiver.duration_s)
 
     coming, opening = chunks(), []
     while receiver.duration_s < MIN_JUDGED_S and (chunk := next(coming, None)):

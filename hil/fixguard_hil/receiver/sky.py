@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from fixguard_hil.gps.codes import CHIP_RATE_HZ, PRNS
 from fixguard_hil.receiver.front_end import Block
@@ -12,21 +12,16 @@ from fixguard_hil.receiver.search import Search
 
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
-SKY_SPAN_HZ = 11_000  # The most by which two satellites' Dopplers differ, from an aircraft too.
-SURE_DBHZ = 42.0  # No cross-correlation is this strong.
-NEAR_HZ = 1000
-BATCH = 8  # Of searches, after which what they found narrows the rest.
 ENOUGH = 4  # With fewer satellites than a fix needs, the search never rests.
 # In blocks.
 SURVEY_PERIOD, SURVEYS_A_ROUND = 10, 4
-RETRY_PERIOD, RETRY_FOR = 3, 300
+RETRY_FOR = 300
+RETRIES = frozenset([1, 2, 4, 7, *range(10, RETRY_FOR, 5)])
 APART_CHIPS, APART_HZ = 1.25, 100
 
 
-class Request(NamedTuple):
-    prn: int
-    near_hz: float | None = None  # Otherwise, wherever a satellite may be.
-    beside: Peak | None = None  # A peak to disregard.
+# By PRN, what to search for; a peak is one to disregard, as it is being tracked.
+Requests = dict[int, Peak | None]
 
 
 def _distinct(peak: Peak, tracked: Peak, oscillator: Oscillator) -> bool:
@@ -50,46 +45,31 @@ class Sky:
         self._turn = next((prn for prn in prns if prn > self._turn), prns[0] if prns else 0)
         return [self._turn] if prns else []
 
-    def plan(self, index: int, held: dict[int, Peak], taken: set[int], room: int) -> list[Request]:
-        """For the block of that index. `held` has the sound channels' peaks by slot."""
+    def plan(self, index: int, sound: dict[int, Peak], taken: set[int], room: int) -> Requests:
+        """For the block of that index. `sound` has the sound channels' peaks by slot."""
         self.missed = {prn: was for prn, was in self.missed.items() if index - was[0] < RETRY_FOR}
-        requests = {}
-        for prn, (since, peak) in self.missed.items():
-            if (index - since) % RETRY_PERIOD == 1:
-                # What comes in a signal's place may be at any frequency.
-                requests[prn] = Request(prn, peak.doppler_hz if index - since > 1 else None)
-
+        due = [prn for prn, (since, _) in self.missed.items() if index - since in RETRIES]
         absent = [prn for prn in range(1, PRNS + 1) if prn not in taken] if room else []
         enough, surveying = len(taken) >= ENOUGH, index % SURVEY_PERIOD == SURVEY_PERIOD - 1
         if absent and (self._had_enough > enough or self._signs_of_life):
             self._swept = index
-        elif absent:
+        else:
             absent = self._in_turn(absent) if surveying or not enough else []
         self._had_enough, self._signs_of_life = enough, False
-        requests |= {prn: Request(prn) for prn in absent}
-
-        for slot, peak in held.items():
+        requests: Requests = dict.fromkeys(due + absent)
+        for slot, peak in sound.items():
             if surveying and (slot - index // SURVEY_PERIOD) % SURVEYS_A_ROUND == 0:
-                requests[peak.prn] = Request(peak.prn, beside=peak)
-        return list(requests.values())
+                requests[peak.prn] = peak
+        return requests
 
     def note_find(self, index: int) -> None:
         """Where there were too few, one satellite's return suggests that others are back."""
         self._signs_of_life = not self._had_enough and index - self._swept >= SURVEY_PERIOD
 
-    def _band_hz(self, request: Request, known: list[Peak]) -> tuple[float, float]:
-        if request.near_hz is not None:
-            return request.near_hz - NEAR_HZ, request.near_hz + NEAR_HZ
-        sure_hz = [peak.doppler_hz for peak in known if peak.cn0_dbhz > SURE_DBHZ]
-        if not sure_hz or max(sure_hz) - min(sure_hz) > SKY_SPAN_HZ:
-            return -self.doppler_hz, self.doppler_hz
-        low_hz = max(max(sure_hz) - SKY_SPAN_HZ, min(-self.doppler_hz, *sure_hz))
-        return low_hz, min(min(sure_hz) + SKY_SPAN_HZ, max(self.doppler_hz, *sure_hz))
-
     def look(
         self,
         block: Block,
-        requests: list[Request],
+        requests: Requests,
         tracked: list[Peak],
         oscillator: Oscillator,
         span_s: float,
@@ -97,21 +77,18 @@ class Sky:
         """By PRN, the peaks that are signals."""
         if not requests:
             return {}
-        search, found = Search(block), list[Peak]()
+        search = Search(block, self.doppler_hz)
 
-        def find(request: Request) -> list[Peak]:
-            band_hz = self._band_hz(request, tracked + found)
-            rough = search.candidates(request.prn, *band_hz, request.beside)
+        def find(prn: int) -> list[Peak]:
+            beside = requests[prn]
             return [
                 peak
-                for candidate in rough
-                if (peak := measure(block, candidate, oscillator, span_s))
-                and (not request.beside or _distinct(peak, request.beside, oscillator))
+                for rough in search.candidates(prn, beside)
+                if (peak := measure(block, rough, oscillator, span_s))
+                and (not beside or _distinct(peak, beside, oscillator))
             ]
 
-        for first in range(0, len(requests), BATCH):
-            batch = list(self.map(find, requests[first : first + BATCH]))
-            found += [peak for peaks in batch for peak in peaks]
+        found = [peak for peaks in self.map(find, requests) for peak in peaks]
         signals: dict[int, Peak] = {}
         for peak in sorted(found, key=lambda peak: -peak.amplitude):
             if peak.prn not in signals and is_signal(
