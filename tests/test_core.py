@@ -36,6 +36,8 @@ def test_every_check_has_words_that_fit_a_statustext():
 
 SKY = {"peer_count": 13, "peer_level_db": 45 * DB}
 RISE = {"cn0_change_db": 3 * DB, "cn0_top_rise_db": 3 * DB, "cn0_top_jitter_db": 0}
+POWER = RISE | {"power_rise_db": DB, "power_step_db": DB}
+PUSH = {"code_carrier_push_cm": 200, "code_carrier_misfit_cm": 10, "bent_share": 0}
 PEAKS = {"prompt_top_rise_db": 0, "risen_share": 128, "prompt_excess_db": DB}
 
 
@@ -48,7 +50,9 @@ PEAKS = {"prompt_top_rise_db": 0, "risen_share": 128, "prompt_excess_db": DB}
         ("cn0_rise", "cn0_top_db", 54 * DB - 1, 54 * DB, RISE),
         ("cn0_rise", "unheard_count", 2, 3, {"cn0_top_db": 56 * DB}),
         ("constellation", "gps_rise_db", 3 * DB - 1, 3 * DB, {"system_loss_db": 15 * DB}),
-        ("band_power", "power_rise_db", DB - 1, DB, {"cn0_change_db": DB}),
+        ("band_power", "power_rise_db", DB - 1, DB, POWER),
+        ("band_power", "power_step_db", 50, 51, POWER),
+        ("band_power", "cn0_top_rise_db", 2 * DB - 1, 2 * DB, POWER),
         ("code_carrier", "code_carrier_common_cm", 279, 280, {"code_carrier_error_cm": 10}),
         ("code_carrier", "code_carrier_error_cm", 101, 100, {"code_carrier_common_cm": 500}),
         ("band_split", "band_split_count", 1, 2, {}),
@@ -58,10 +62,15 @@ PEAKS = {"prompt_top_rise_db": 0, "risen_share": 128, "prompt_excess_db": DB}
         ("position_velocity", "fix_steady_s", 9, 10, {"position_jump_m": 500}),
         ("peak_power", "prompt_rise_db", 2 * DB - 1, 2 * DB, PEAKS),
         ("peak_shape", "misshapen_share", 152, 153, {}),
+        ("code_carrier", "code_carrier_push_cm", 149, 150, PUSH),
+        ("code_carrier", "code_carrier_misfit_cm", 51, 50, PUSH),
+        ("code_carrier", "bent_share", 128, 127, PUSH),
+        ("rival_signal", "rival_fourth_share", 160, 161, {}),
+        ("second_peak", "second_peak_count", 2, 3, {}),
     ],
 )
 def test_both_sides_of_a_limit(check, feature, harmless, hostile, others):
-    assert findings(**others | {feature: harmless})[IDS[check]] != ATTACK
+    assert findings(**others | {feature: harmless})[IDS[check]] < ATTACK
     assert findings(**others | {feature: hostile})[IDS[check]] == ATTACK
 
 
@@ -98,6 +107,11 @@ def test_one_finding_is_suspicion_and_holds_the_baselines(judge):
     assert judge.core.verdict.baselines == lib.FG_BASELINES_HOLD
     assert judge.weigh(4, code_carrier=PASS) == "suspect"
     assert judge.weigh(code_carrier=PASS) == "trusted"
+
+
+def test_gross_finding_counts_as_two(judge):
+    assert judge.weigh(code_carrier=lib.FG_FINDING_GROSS) == "suspect"
+    assert judge.weigh(code_carrier=ATTACK) == "spoofed"
 
 
 def test_flickering_attack_adds_up(judge):

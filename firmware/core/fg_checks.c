@@ -18,16 +18,26 @@ static uint8_t finding(bool available, bool doubt, bool attack) {
     return available ? FG_FINDING_PASS : FG_FINDING_UNAVAILABLE;
 }
 
+/// `size` is a share of the check's limit.
+static uint8_t graded(bool available, bool doubt, int32_t size) {
+    return size >= PERCENT(200) ? FG_FINDING_GROSS
+                                : finding(available, doubt, size >= PERCENT(100));
+}
+
 static bool weak(const int16_t *features) {
     // Below about 24 dB-Hz a receiver loses the carrier and cannot read the navigation message.
     return KNOWN(CN0_FOURTH_DB) && FEATURE(CN0_FOURTH_DB) < FG_DB(24);
 }
 
+static bool cn0_faded(const int16_t *features) {
+    // Banking costs the median satellite up to 5 dB.
+    return KNOWN(CN0_CHANGE_DB) && FEATURE(CN0_CHANGE_DB) <= FG_DB(-6);
+}
+
 static bool faded(const int16_t *features) {
-    // Banking costs the median satellite up to 5 dB. With correlators the noise floor is in view,
-    // so a smaller fade counts when the noise explains it.
+    // With correlators the noise floor is in view, so a smaller fade counts when it explains it.
     const int32_t prompt_limit_db = FEATURE(FLOOR_RISE_DB) >= FG_DB(3) ? FG_DB(-3) : FG_DB(-5);
-    return (KNOWN(CN0_CHANGE_DB) && FEATURE(CN0_CHANGE_DB) <= FG_DB(-6)) ||
+    return cn0_faded(features) ||
            (KNOWN(PROMPT_CHANGE_DB) && FEATURE(PROMPT_CHANGE_DB) <= prompt_limit_db);
 }
 
@@ -63,8 +73,10 @@ static uint8_t cn0_spread(const int16_t *features) {
     // Weak signals bunch at the tracking threshold, and high ones on the antenna's flat top.
     const bool explained = FEATURE(PEER_LEVEL_DB) < FG_DB(35) || FEATURE(PEER_LOWEST_DEG) >= 30 ||
                            FEATURE(PEER_FAMILIAR_SHARE) >= PERCENT(75);
+    // Rotors that chop the signals count as noise, and put one ceiling on all C/N0 estimates.
+    const bool capped = FEATURE(RISEN_SHARE) == 0 && FEATURE(BEATING_SHARE) >= PERCENT(50);
     const bool flat = FEATURE(PEER_SPREAD_DB) < fg_min(limit_db, FG_DB10(15));
-    return finding(true, false, flat && !explained);
+    return finding(true, false, flat && !explained && !capped);
 }
 
 /// Leaving an obstruction restores the best satellites to the open-sky level, and no further.
@@ -104,9 +116,12 @@ static uint8_t constellation(const int16_t *features) {
 static uint8_t band_power(const int16_t *features) {
     const int32_t change_db = FEATURE(CN0_CHANGE_DB);
     const int32_t top_db = FEATURE(CN0_TOP_RISE_DB);
-    // Measured power is steady to 0.3 dB. AGC counts are coarse, and follow out-of-band signals.
-    const bool measured =
-        FEATURE(POWER_RISE_DB) >= FG_DB(1) && (change_db >= FG_DB(1) || top_db >= FG_DB10(15));
+    // The signals are a quarter of the band's power at most, so to add 1 dB they must double. A
+    // step of gain and the end of a fade look like that too, unless they are seconds apart.
+    const bool measured = FEATURE(POWER_RISE_DB) >= FG_DB(1) &&
+                          FEATURE(POWER_STEP_DB) >= FG_DB10(2) && change_db >= FG_DB10(15) &&
+                          top_db >= FG_DB(2);
+    // AGC counts are coarse, and follow out-of-band signals.
     const bool by_agc =
         FEATURE(AGC_FALL_SHARE) >= PERCENT(15) && change_db >= FG_DB(3) && top_db >= FG_DB(3);
     const bool unexplained = change_db >= FG_DB(-1) && (FEATURE(POWER_RISE_DB) >= FG_DB(3) ||
@@ -119,24 +134,31 @@ static uint8_t band_power(const int16_t *features) {
 /// multipath by metres, but differently for each satellite. The limit is 0.35 m/s for eight
 /// seconds.
 static uint8_t code_carrier(const int16_t *features) {
-    const int32_t common_cm = FEATURE(CODE_CARRIER_COMMON_CM);
-    const bool common = common_cm >= 280 && common_cm >= 5 * FEATURE(CODE_CARRIER_ERROR_CM);
+    int32_t size =
+        FEATURE(CODE_CARRIER_COMMON_CM) * 256 / fg_max(280, 5 * FEATURE(CODE_CARRIER_ERROR_CM));
     // A push of position moves each satellite its own way, as reflections from all sides would.
+    // But those would bend the peaks, and fit no one direction. Half of a push shows in the RMS.
+    if (FEATURE(BENT_SHARE) < PERCENT(50)) {
+        size = fg_max(size, FEATURE(CODE_CARRIER_PUSH_CM) * 256 /
+                                fg_max(150, 4 * FEATURE(CODE_CARRIER_MISFIT_CM)));
+    }
     const bool scattered = FEATURE(CODE_CARRIER_SCATTER_CM) >= 1500 && !faded(features);
-    return finding(KNOWN(CODE_CARRIER_COMMON_CM), scattered, common);
+    return graded(KNOWN(CODE_CARRIER_COMMON_CM), scattered, size);
 }
 
 /// No oscillator jumps by half a microsecond, and no vehicle moves four ranges at a stroke.
 static uint8_t clock_step(const int16_t *features) {
     return finding(KNOWN(RANGE_STEP_COUNT) || KNOWN(CLOCK_STEP_M), false,
-                   FEATURE(RANGE_STEP_COUNT) >= 4 || FEATURE(CLOCK_STEP_M) >= 150);
+                   FEATURE(RANGE_STEP_COUNT) >= 4 ||
+                       (FEATURE(CLOCK_STEP_M) >= 150 && !cn0_faded(features)));
 }
 
 /// A poor fix jumps by hundreds of metres by itself. One that has been steady, and still has strong
 /// signals to spare, moves by a few metres when a satellite comes or goes.
 static uint8_t position_velocity(const int16_t *features) {
     const int32_t jump_m = FEATURE(POSITION_JUMP_M);
-    const bool steady = FEATURE(FIX_STEADY_S) >= 10 && !faded(features);
+    // The prompt is no guide here: it sinks while the code loop slews to another peak.
+    const bool steady = FEATURE(FIX_STEADY_S) >= 10 && !cn0_faded(features);
     return finding(KNOWN(POSITION_JUMP_M), jump_m >= 1000 || FEATURE(POSITION_DRIFT_M) >= 50,
                    (steady && jump_m >= 50) || FEATURE(POSITION_LEAP_M) >= 200);
 }
@@ -155,12 +177,12 @@ static uint8_t peak_shape(const int16_t *features) {
     return finding(KNOWN(MISSHAPEN_SHARE), false, FEATURE(MISSHAPEN_SHARE) >= PERCENT(60));
 }
 
-/// A reflection can rival one or two satellites, but the antenna rejects the ground, which alone
-/// reflects them all.
+/// Walls can rival a few satellites, but the antenna rejects the ground, which reflects them all.
 static uint8_t rival_signal(const int16_t *features) {
-    const int32_t rivalled = FEATURE(RIVALLED_COUNT);
-    return finding(KNOWN(RIVALLED_COUNT), false,
-                   rivalled >= 3 && rivalled * 5 >= FEATURE(TAP_CHANNEL_COUNT) * 2);
+    if (FEATURE(RIVAL_FOURTH_SHARE) <= FG_REFLECTION_SHARE) {
+        return finding(KNOWN(RIVAL_FOURTH_SHARE), false, false);
+    }
+    return FEATURE(RIVALLED_SHARE) >= PERCENT(60) ? FG_FINDING_GROSS : FG_FINDING_ATTACK;
 }
 
 /// To stand clear of the direct peak, a reflection must have come 450 m further. A hillside may do

@@ -47,8 +47,9 @@ typedef enum {
 typedef enum {
     FG_FINDING_UNAVAILABLE = 0, ///< Missing evidence, which is never a pass.
     FG_FINDING_PASS = 1,
-    FG_FINDING_DOUBT = 2, ///< Odd, but harmless causes exist.
-    FG_FINDING_ATTACK = 3 ///< Raises the alarm if it lasts.
+    FG_FINDING_DOUBT = 2,  ///< Odd, but harmless causes exist.
+    FG_FINDING_ATTACK = 3, ///< Raises the alarm if it lasts.
+    FG_FINDING_GROSS = 4   ///< An attack at twice the limit or more: it counts as two.
 } fg_finding_t;
 
 typedef struct {

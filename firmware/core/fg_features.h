@@ -75,18 +75,26 @@ typedef enum {
     FG_FEATURE_SYSTEM_GAP_DB = 48,
 
     // Complex taps. A rival is a second signal under the same peak, at another Doppler.
-    FG_FEATURE_BEND_SHARE = 49,        ///< Mean change of shape, as a share of its tolerance.
-    FG_FEATURE_BENT_SHARE = 50,        ///< Of the channels: beyond that tolerance.
-    FG_FEATURE_RIVAL_SHARE = 51,       ///< Mean amplitude of the weaker signal over the stronger.
-    FG_FEATURE_RIVAL_THIRD_SHARE = 52, ///< That of the channel where it is third highest.
-    FG_FEATURE_RIVALLED_COUNT = 53,    ///< Channels whose rival is too strong for a reflection.
-    FG_FEATURE_TAP_CHANNEL_COUNT = 54,
-    FG_FEATURE_SECOND_PEAK_COUNT = 55, ///< Satellites whose latest search found two peaks.
+    FG_FEATURE_BEND_SHARE = 49,         ///< Mean change of shape, as a share of its tolerance.
+    FG_FEATURE_BENT_SHARE = 50,         ///< Of the channels: beyond that tolerance.
+    FG_FEATURE_RIVAL_SHARE = 51,        ///< Mean amplitude of the weaker signal over the stronger.
+    FG_FEATURE_RIVAL_FOURTH_SHARE = 52, ///< That of the channel where it is fourth highest.
+    FG_FEATURE_RIVALLED_SHARE = 53, ///< Of the channels: with a rival too strong for a reflection.
+    FG_FEATURE_SECOND_PEAK_COUNT = 54, ///< Satellites whose latest search found two peaks.
+    // The RMS over the channels of code minus carrier, apart from what they have in common.
+    FG_FEATURE_CODE_CARRIER_PUSH_CM = 55,   ///< What one horizontal move explains.
+    FG_FEATURE_CODE_CARRIER_MISFIT_CM = 56, ///< The rest, for each degree of freedom.
 
-    FG_FEATURE_COUNT = 56
+    FG_FEATURE_POWER_STEP_DB = 57, ///< Band power over that of the last three seconds or so.
+
+    FG_FEATURE_COUNT = 58
 } fg_feature_t;
 
-enum { FG_ABSENT = -32768 };
+enum {
+    FG_ABSENT = -32768,
+    /// A wall or water returns under two fifths of the power, and in the wrong polarisation.
+    FG_REFLECTION_SHARE = 160
+};
 
 typedef struct {
     int64_t t_us;                     ///< The window's last observation.

@@ -65,7 +65,10 @@ static int16_t rise_share(fg_gauge_t *gauge, bool learn, int32_t sign) {
 void fg_front_end_close(fg_front_end_t *self, bool learn, int16_t *features) {
     int32_t rise_db_q12;
     if (read_gauge(&self->power, learn, POWER_STEP_DB_Q12, &rise_db_q12)) {
+        const int32_t step_db_q8 = rise_db_q12 / 16 - self->recent_rise_db_q8;
         features[FG_FEATURE_POWER_RISE_DB] = fg_narrow(rise_db_q12 / 16);
+        features[FG_FEATURE_POWER_STEP_DB] = fg_narrow(step_db_q8);
+        self->recent_rise_db_q8 = fg_narrow(self->recent_rise_db_q8 + step_db_q8 / 2);
     }
     features[FG_FEATURE_AGC_FALL_SHARE] = rise_share(&self->agc, learn, -1);
     features[FG_FEATURE_NOISE_RISE_SHARE] = rise_share(&self->noise, learn, 1);

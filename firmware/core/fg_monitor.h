@@ -85,6 +85,7 @@ typedef struct {
     uint16_t last_prompt;
     uint16_t lowest_prompt;
     uint16_t highest_prompt;
+    uint16_t base_prompt;
     int16_t last_twist_q12;
     int16_t shape_q12[FG_SHAPE_COUNT]; ///< The baseline.
     uint8_t track;                     ///< Counted from one; zero while it is free.
@@ -92,6 +93,8 @@ typedef struct {
     uint8_t age;
     uint8_t search; ///< fg_search_t, the latest.
     uint8_t search_age;
+    uint8_t swings; ///< Of |P| across its baseline and back. Odd while it is above.
+    uint8_t azimuth_q8;
 } fg_tap_channel_t;
 
 /// The highest level that the strongest signals have held.
@@ -154,6 +157,7 @@ typedef struct {
     uint8_t fix_type;
     uint8_t satellites;
     uint8_t steady;
+    uint8_t was_steady;
     bool had_fix; ///< At any time in this window.
     bool weak;
 } fg_solution_t;
@@ -169,6 +173,7 @@ typedef struct {
     fg_gauge_t power;
     fg_gauge_t agc;
     fg_gauge_t noise;
+    int16_t recent_rise_db_q8; ///< Of the power.
     int16_t jamming;
     int16_t spoofing;
 } fg_front_end_t;

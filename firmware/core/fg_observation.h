@@ -36,7 +36,7 @@ enum {
     /// From a software receiver, which has few channels and may have two oscillators.
     /// Correlators imply it.
     FG_SIGNAL_SOFTWARE = 0x40,
-    FG_SIGNAL_TAPS = 0x80 ///< `shape_q12`.
+    FG_SIGNAL_TAPS = 0x80 ///< `shape_q12`, `search` and, with an elevation, `azimuth_q8`.
 };
 
 /// How a correlation peak departs from a symmetric one of a single phase.
@@ -75,6 +75,7 @@ typedef struct {
     int8_t elevation_deg;
     int16_t shape_q12[FG_SHAPE_COUNT]; ///< As shares of the prompt.
     uint8_t search;                    ///< fg_search_t.
+    uint8_t azimuth_q8;                ///< 256 is a whole turn, from north through east.
 } fg_signal_t;
 
 /// Sets a signal's correlator and shape fields from the I and Q of each tap, earliest first,
@@ -97,7 +98,8 @@ typedef enum {
     FG_STAMP_NAVIGATION = 1,  ///< Time of week of a solution.
     FG_STAMP_MEASUREMENT = 2, ///< Time of week on the receiver's own clock.
     FG_STAMP_UTC = 3,         ///< Time of day.
-    FG_STAMP_PLACED = 4       ///< Already time since the recording began.
+    FG_STAMP_SAMPLES = 4, ///< A software receiver's count of samples, which wraps as a week does.
+    FG_STAMP_PLACED = 5   ///< Already time since the recording began.
 } fg_stamp_t;
 
 enum {

@@ -16,8 +16,8 @@
 #define SHAPE_TOLERANCE_Q12 41 // 0.01: a reflection 20 dB down and 30 m late.
 // Twist and beat keep step by chance once in 400 windows at three standard errors.
 #define BEAT_ERRORS 3
-// A wall or water returns a third of the power at most, and in the wrong polarisation.
-#define REFLECTION_Q8 160
+#define BEAT_SWINGS 4U // Twice a second: faster than scintillation, a turn or a passing shadow.
+#define MIN_FITTED 6   // Three unknowns, and as many to check them by.
 
 static uint32_t power(const int16_t *tap) {
     return (uint32_t)(tap[0] * tap[0]) + (uint32_t)(tap[1] * tap[1]);
@@ -86,6 +86,11 @@ void fg_taps_observe(fg_monitor_t *self, fg_track_t *track, const fg_signal_t *s
     }
     channel->lowest_prompt = (uint16_t)fg_min(channel->lowest_prompt, prompt);
     channel->highest_prompt = (uint16_t)fg_max(channel->highest_prompt, prompt);
+    if ((channel->swings & 1U) != 0U ? prompt < channel->base_prompt
+                                     : prompt * 2 > channel->base_prompt * 3) {
+        channel->swings++;
+    }
+    channel->azimuth_q8 = signal->azimuth_q8;
     channel->last_prompt = (uint16_t)prompt;
     channel->last_twist_q12 = (int16_t)twist_q12;
     if (signal->search != FG_SEARCH_NONE) {
@@ -100,17 +105,21 @@ static int32_t noise_q12(const fg_track_t *track) {
 }
 
 /// The weaker signal's amplitude over the stronger's, if there are two. |P| swings between their
-/// sum and their difference, and noise takes each extreme two deviations further.
+/// sum and their difference, and noise takes each extreme two deviations further. Leaves and
+/// branches make it swing too, but only downwards.
 static int32_t rival_q8(const fg_tap_channel_t *channel, int32_t noise) {
-    if (fg_abs(channel->beat_sum) <= BEAT_ERRORS * (int32_t)fg_sqrt(channel->beat_squares)) {
+    const int32_t highest = channel->highest_prompt;
+    if (channel->swings < BEAT_SWINGS &&
+        fg_abs(channel->beat_sum) <= BEAT_ERRORS * (int32_t)fg_sqrt(channel->beat_squares)) {
         return 0;
     }
-    const int32_t swing_q8 = (channel->highest_prompt - channel->lowest_prompt) * 256 /
-                             (channel->highest_prompt + channel->lowest_prompt + 1);
-    return fg_max(swing_q8 - noise / 8, 0);
+    const int32_t swing_q8 =
+        (highest - channel->lowest_prompt) * 256 / (highest + channel->lowest_prompt + 1);
+    return fg_max(fg_min(swing_q8, highest * 256 / (channel->base_prompt + 1) - 256) - noise / 8,
+                  0);
 }
 
-/// The largest change of shape as a share of its tolerance.
+/// The largest change of shape as a share of its tolerance. Moves the baselines if `learn`.
 static int32_t bend_q8(fg_tap_channel_t *channel, int32_t noise, bool learn) {
     // Four standard errors of a second's mean.
     const int32_t tolerance_q12 = SHAPE_TOLERANCE_Q12 + noise * 3 / 8;
@@ -124,9 +133,72 @@ static int32_t bend_q8(fg_tap_channel_t *channel, int32_t noise, bool learn) {
                 (int16_t)fg_learn(channel->shape_q12[part], mean_q12, age, SHAPE_STEP_Q12);
         }
     }
-    const bool mature = channel->age >= MATURE_WINDOWS;
-    channel->age = learn ? fg_older(channel->age) : channel->age;
-    return mature ? change_q12 * 256 / tolerance_q12 : 0;
+    if (learn) {
+        const int32_t middle = (channel->highest_prompt + channel->lowest_prompt) / 2;
+        channel->base_prompt =
+            (uint16_t)fg_learn(channel->base_prompt, middle, age, channel->base_prompt / 256 + 1);
+        channel->age = fg_older(channel->age);
+    }
+    return change_q12 * 256 / tolerance_q12;
+}
+
+/// Of an angle in 256ths of a turn, within 0.01.
+static int32_t sine_q8(uint32_t angle_q8) {
+    const int32_t half_q7 = (int32_t)(angle_q8 & 127U);
+    const int32_t size_q12 = half_q7 * (128 - half_q7);
+    // A parabola, bent towards the sine.
+    return (size_q12 * (12698 + size_q12 * 9 / 10) >> 18U) * ((angle_q8 & 128U) != 0U ? -1 : 1);
+}
+
+/// Takes from `values` their least-squares multiple of `along`. Returns the sum of squares left.
+static uint32_t remove_part(const int16_t *along, int16_t *values, int32_t count) {
+    int32_t product = 0;
+    int32_t norm = 1;
+    uint32_t squares = 0U;
+    for (int32_t i = 0; i < count; i++) {
+        product += along[i] * values[i];
+        norm += along[i] * along[i];
+    }
+    const int32_t multiple_q8 = fg_limit(product / (norm / 256 + 1), 1 << 20);
+    for (int32_t i = 0; i < count; i++) {
+        values[i] = (int16_t)fg_limit(values[i] - multiple_q8 * along[i] / 256, 8000);
+        squares += (uint32_t)(values[i] * values[i]);
+    }
+    return squares;
+}
+
+/// A push of the position moves each satellite's code by the cosine of its angle to the push.
+/// Reflections move each as they please.
+static void fit_push(const fg_monitor_t *self, int16_t *features) {
+    int16_t columns[4][FG_MAX_TAP_CHANNELS]; // Common, east, north, and the drift in cm.
+    int32_t count = 0;
+    for (const fg_tap_channel_t *channel = self->tap_channels;
+         channel < self->tap_channels + FG_MAX_TAP_CHANNELS; channel++) {
+        if (channel->track != 0U) {
+            const fg_track_t *track = &self->tracks[channel->track - 1U];
+            if (track->idle == 0U && track->range.strong && track->range.age > MATURE_WINDOWS &&
+                track->elevation_deg >= 0) {
+                const int32_t level_q8 =
+                    sine_q8(64U + (uint32_t)track->elevation_deg * 182U / 256U);
+                columns[0][count] = 128;
+                columns[1][count] = (int16_t)(level_q8 * sine_q8(channel->azimuth_q8) / 512);
+                columns[2][count] = (int16_t)(level_q8 * sine_q8(channel->azimuth_q8 + 64U) / 512);
+                columns[3][count++] = (int16_t)fg_limit(track->range.drift_cm, 8000);
+            }
+        }
+    }
+    if (count >= MIN_FITTED) {
+        uint32_t left[3];
+        for (int32_t along = 0; along < 3; along++) {
+            for (int32_t column = along + 1; column < 4; column++) {
+                left[along] = remove_part(columns[along], columns[column], count);
+            }
+        }
+        const uint32_t explained = left[0] > left[2] ? left[0] - left[2] : 0U;
+        features[FG_FEATURE_CODE_CARRIER_PUSH_CM] = (int16_t)fg_sqrt(explained / (uint32_t)count);
+        features[FG_FEATURE_CODE_CARRIER_MISFIT_CM] =
+            (int16_t)fg_sqrt(left[2] / (uint32_t)(count - 3));
+    }
 }
 
 /// False if its track has gone, or has been given to another signal.
@@ -165,28 +237,32 @@ void fg_taps_close(fg_monitor_t *self, fg_baselines_t baselines, int16_t *featur
         }
         if (channel->count >= MIN_SAMPLES) {
             const int32_t noise = noise_q12(&self->tracks[channel->track - 1U]);
-            const int32_t bend = bend_q8(channel, noise, baselines != FG_BASELINES_HOLD);
+            const bool mature = channel->age >= MATURE_WINDOWS;
             const int32_t rival = rival_q8(channel, noise);
-            count++;
-            bend_sum_q8 += fg_min(bend, 512);
-            bent += bend > 256;
-            rival_sum_q8 += rival;
-            rivalled += rival > REFLECTION_Q8;
-            fg_top_offer(&rivals, rival);
+            const int32_t bend = bend_q8(channel, noise, baselines != FG_BASELINES_HOLD);
+            if (mature) {
+                count++;
+                bend_sum_q8 += fg_min(bend, 512);
+                bent += bend > 256;
+                rival_sum_q8 += rival;
+                rivalled += rival > FG_REFLECTION_SHARE;
+                fg_top_offer(&rivals, rival);
+            }
         }
         memset(channel->shape_sums_q12, 0, sizeof channel->shape_sums_q12);
         channel->beat_sum = 0;
         channel->beat_squares = 0U;
         channel->highest_prompt = 0U;
+        channel->swings &= 1U;
         channel->count = 0U;
     }
     if (count >= FG_MIN_SATELLITES) {
         features[FG_FEATURE_BEND_SHARE] = (int16_t)(bend_sum_q8 / count);
         features[FG_FEATURE_BENT_SHARE] = (int16_t)(bent * 256 / count);
         features[FG_FEATURE_RIVAL_SHARE] = (int16_t)(rival_sum_q8 / count);
-        features[FG_FEATURE_RIVAL_THIRD_SHARE] = rivals.db_q8[2];
-        features[FG_FEATURE_RIVALLED_COUNT] = (int16_t)rivalled;
-        features[FG_FEATURE_TAP_CHANNEL_COUNT] = (int16_t)count;
+        features[FG_FEATURE_RIVAL_FOURTH_SHARE] = rivals.db_q8[3];
+        features[FG_FEATURE_RIVALLED_SHARE] = (int16_t)(rivalled * 256 / count);
+        fit_push(self, features);
     }
     if (searched >= FG_MIN_SATELLITES) {
         features[FG_FEATURE_SECOND_PEAK_COUNT] = (int16_t)doubled;

@@ -23,7 +23,7 @@ typedef struct {
 } fg_stamp_clock_t;
 
 typedef struct {
-    fg_stamp_clock_t clocks[3];
+    fg_stamp_clock_t clocks[4];
     int64_t now_us;
     int64_t host_us; ///< Host time when `now_us` last advanced.
     bool had_fix;

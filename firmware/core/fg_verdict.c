@@ -148,7 +148,8 @@ void fg_judge_weigh(fg_judge_t *self, const fg_evidence_t *evidence) {
             self->doubted |= BIT(check);
             self->doubted_us[check] = t_us;
         }
-        if (finding == FG_FINDING_ATTACK) {
+        if (finding >= FG_FINDING_ATTACK) {
+            weight += finding == FG_FINDING_GROSS ? ATTACK_WEIGHT : 0;
             weight =
                 fg_min(weight + (weight > 0 ? attack_weight : ATTACK_WEIGHT), alarm_weight(check));
             if (weight == alarm_weight(check)) {

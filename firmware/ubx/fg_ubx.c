@@ -380,6 +380,7 @@ static void add_channel(const message_t *message, const uint8_t *at) {
     signal->range_mm = i64(at + 8);
     signal->carrier_mm = i64(at + 16);
     signal->range_rate_mm_s = i32(at + 24);
+    signal->azimuth_q8 = (uint8_t)((u16(at + 28) * 182U + 128U) >> 8U);
     signal->elevation_deg = (int8_t)i8(at[30]);
     if ((at[2] & 0x20U) != 0U) {
         int16_t taps[2 * FG_TAPS];
@@ -418,7 +419,7 @@ static bool epoch(fg_ubx_t *self, const message_t *message) {
     for (at += 56; at < message->bytes + message->size; at += 76) {
         add_channel(message, at);
     }
-    return stamp(message, FG_STAMP_MEASUREMENT);
+    return stamp(message, FG_STAMP_SAMPLES);
 }
 
 bool fg_ubx_decode(fg_ubx_t *self, const uint8_t *frame, fg_report_t *report, fg_signal_t *signals,

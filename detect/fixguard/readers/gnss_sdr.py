@@ -247,17 +247,17 @@ def magnitude_scale(channels: list[Records]) -> float:
 class TrackingDumps(Recording):
     def __init__(self, folder: Path) -> None:
         super().__init__("gnss-sdr")
-        self._channels: list[Iterator[Records]] = []
+        self.channels: list[Iterator[Records]] = []
         files = sorted(path for path in folder.iterdir() if path.is_file())
         raw_stems = set()
         for path in files:
             if path.suffix.lower() != ".mat" and (size := self._dump_record_size(path)):
                 raw_stems.add(path.name.split(".")[0])
-                self._channels.append(self._read_dump(path, size))
+                self.channels.append(self._read_dump(path, size))
         for path in files:
             if path.suffix.lower() == ".mat" and path.name.split(".")[0] not in raw_stems:
-                self._channels.append(self._read_mat(path))
-        if len(self._channels) > MAX_CHANNELS:
+                self.channels.append(self._read_mat(path))
+        if len(self.channels) > MAX_CHANNELS:
             raise FixguardError(f"the folder holds more than {MAX_CHANNELS} tracking dumps")
 
     def _dump_record_size(self, path: Path) -> int | None:
@@ -294,7 +294,7 @@ class TrackingDumps(Recording):
             raise FixguardError(f"{path.name} is damaged: {error}") from error
 
     def __iter__(self) -> Iterator[Batch]:
-        blocks = [(block for block in channel if len(block)) for channel in self._channels]
+        blocks = [(block for block in channel if len(block)) for channel in self.channels]
         opened = [(channel, first) for channel in blocks for first in islice(channel, 1)]
         if not opened:
             raise FixguardError(
