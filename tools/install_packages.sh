@@ -24,6 +24,12 @@ need libnewlib-arm-none-eabi has_library arm-none-eabi-gcc libc_nano.a
 need gnss-sdr command -v gnss-sdr
 need qemu-system-arm command -v qemu-system-arm
 need cppcheck command -v cppcheck
+need g++ command -v g++
+need cmake command -v cmake
+need gcc-riscv64-unknown-elf command -v riscv64-unknown-elf-gcc
+need picolibc-riscv64-unknown-elf has_library riscv64-unknown-elf-gcc picolibc.specs
+need openocd command -v openocd
+need dfu-util command -v dfu-util
 
 if [ -n "$missing" ]; then
     if ! command -v apt-get >/dev/null; then
