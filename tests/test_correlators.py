@@ -16,8 +16,13 @@ from fixguard.observations import L1_WAVELENGTH_M, SIGNAL, join
 from fixguard.readers import open_recording
 from fixguard.readers.gnss_sdr import RECORD, DumpStream, infer_sample_rate_hz
 from fixguard.scan import scan
-from fixguard_hil.scenario import BUILT_IN, Jamming, Receiver, Scenario
-from fixguard_hil.simulate import render, simulate
+from fixguard_hil.dumps import render
+from fixguard_hil.scenario import Jamming, Receiver, Scenario
+from fixguard_hil.scenario_file import load_scenario
+from fixguard_hil.simulate import Form, simulate
+
+NAMES = "clean-static clean-moving multipath gain-steps jamming overpowered matched carrier-aligned"
+BUILT_IN = {name: load_scenario(name) for name in NAMES.split()}
 
 
 def write(folder, channels):
@@ -29,7 +34,7 @@ def write(folder, channels):
 @pytest.mark.parametrize("name", BUILT_IN)
 @pytest.mark.parametrize("receiver", [Receiver(), Receiver(integration_ms=20, pll_hz=10, dll_hz=1)])
 def test_built_in_scenarios(name, receiver, tmp_path):
-    row = simulate(replace(BUILT_IN[name], receiver=receiver), 0, tmp_path)
+    row = simulate(replace(BUILT_IN[name], receiver=receiver), 0, tmp_path, Form.DUMPS)
     outcome = judge_row(row, load_model())
     assert outcome.failure is None
     assert row.label == "spoofed" or "suspect" not in [e.state for e in outcome.scan.events]
@@ -39,7 +44,7 @@ def test_built_in_scenarios(name, receiver, tmp_path):
 @pytest.mark.parametrize("name", ["overpowered", "carrier-aligned", "gain-steps", "multipath"])
 def test_any_rate(name, record_hz, tmp_path):
     scenario = replace(BUILT_IN[name], receiver=Receiver(record_hz=record_hz))
-    assert judge_row(simulate(scenario, 1, tmp_path), load_model()).failure is None
+    assert judge_row(simulate(scenario, 0, tmp_path, Form.DUMPS), load_model()).failure is None
 
 
 def test_same_seed_same_recording():
@@ -89,14 +94,14 @@ def test_spoilt_magnitudes_are_no_attack(tmp_path):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_switched_on_beside_a_jammer_that_then_stops(seed, tmp_path):
-    row = simulate(Scenario(70, events=(Jamming(-5, 45, 6),)), seed, tmp_path)
+    row = simulate(Scenario(70, events=(Jamming(-5, 45, 6),)), seed, tmp_path, Form.DUMPS)
     assert scan(row.path, load_model()).alarm is None
 
 
 def test_simulate_spares_real_dumps(tmp_path):
     (tmp_path / "trk_ch0.dat").write_bytes(b"real")
     with pytest.raises(FixguardError, match="did not simulate"):
-        simulate(Scenario(10), 0, tmp_path)
+        simulate(Scenario(10), 0, tmp_path, Form.DUMPS)
     assert (tmp_path / "trk_ch0.dat").read_bytes() == b"real"
 
 
@@ -129,10 +134,8 @@ def test_mat_and_dat_are_the_same(corpus, version, tmp_path):
     for suffix in ("dat", "mat"):
         (tmp_path / suffix).mkdir()
         shutil.copy(corpus / "gnss-sdr-formats" / version / f"trk_ch0.{suffix}", tmp_path / suffix)
-        signals.append(
-            join([b.signals for b in open_recording(tmp_path / suffix)], SIGNAL).tolist()
-        )
-    assert signals[0] == signals[1]
+        signals.append(join([b.signals for b in open_recording(tmp_path / suffix)], SIGNAL))
+    assert np.array_equal(*signals)
     assert len(signals[0]) > 1000
 
 

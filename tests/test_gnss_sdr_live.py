@@ -24,8 +24,8 @@ from fixguard.readers.gnss_sdr_live import PIECE_BYTES, LiveDumps, frame
 from fixguard.readers.gnss_sdr_monitor import MonitorStream, is_monitor_capture
 from fixguard.readers.recording import Damage
 from fixguard_companion.dump_follower import DumpFollower
+from fixguard_hil.dumps import render
 from fixguard_hil.scenario import Scenario
-from fixguard_hil.simulate import render
 
 VERSIONS = ["0.0.17", "0.0.21"]
 

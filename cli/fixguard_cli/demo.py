@@ -15,7 +15,7 @@ from fixguard_codegen import emit_c
 from fixguard_companion.config import Config
 from fixguard_companion.daemon import Daemon
 from fixguard_hil.campaign import simulate_campaign
-from fixguard_hil.scenario import BUILT_IN
+from fixguard_hil.scenario_file import load_scenario
 from fixguard_hil.simulate import simulate
 
 RECORDINGS = 120
@@ -67,7 +67,7 @@ def run(args: Namespace) -> int:
         "\n4. Judging two new recordings: multipath, then a power-matched takeover, both from 40 s."
     )
     outcomes = [
-        judge_row(simulate(BUILT_IN[name], 0, out / name), result.model)
+        judge_row(simulate(load_scenario(name), 0, out / name), result.model)
         for name in ("multipath", "matched")
     ]
     for outcome in outcomes:

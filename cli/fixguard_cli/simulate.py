@@ -4,34 +4,47 @@ from argparse import Namespace
 from dataclasses import replace
 
 from fixguard.errors import FixguardError
-from fixguard_cli.output import OK, counting, say
+from fixguard.parallel import workers
+from fixguard_cli.output import OK, counting, progress, say
 from fixguard_hil.campaign import simulate_campaign
-from fixguard_hil.scenario import BUILT_IN
-from fixguard_hil.simulate import LABELS, simulate
+from fixguard_hil.scenario_file import changed, load_scenario
+from fixguard_hil.simulate import Form, is_pipe, simulate
 
 DEFAULT_COUNT = 100
 MAX_COUNT = 10_000
+CORRELATORS = {None: (Form.TAPS, Form.DUMPS), "fixguard": (Form.TAPS,), "gnss-sdr": (Form.DUMPS,)}
+
+
+def _campaign(args: Namespace, forms: tuple[Form, ...]) -> None:
+    count = DEFAULT_COUNT if args.count is None else args.count
+    if not 1 <= count <= MAX_COUNT:
+        raise FixguardError(f"'random' takes a --count from 1 to {MAX_COUNT}")
+    if args.duration or args.rate or args.ephemeris or Form.IQ in forms or is_pipe(args.out):
+        raise FixguardError(
+            "'random' writes a folder of correlators or UBX, and takes no --duration, --rate or"
+            " --ephemeris"
+        )
+    with workers(args.cluster, args.jobs) as pool, counting("Simulating", count) as done:
+        say(f"Wrote {simulate_campaign(args.out, count, args.seed or 0, done, forms, pool)}")
 
 
 def run(args: Namespace) -> int:
+    if args.receiver and args.level != "correlator":
+        raise FixguardError("--receiver goes with --level correlator")
+    forms = CORRELATORS[args.receiver] if args.level == "correlator" else (Form(args.level),)
     if args.scenario == "random":
-        count = DEFAULT_COUNT if args.count is None else args.count
-        if args.duration or not 1 <= count <= MAX_COUNT:
-            raise FixguardError(
-                f"'random' takes a --count from 1 to {MAX_COUNT}, and no --duration"
-            )
-        with counting("Simulating", count) as done:
-            say(f"Wrote {simulate_campaign(args.out, count, args.seed, done)}")
+        _campaign(args, forms)
         return OK
-    if args.scenario not in BUILT_IN:
-        raise FixguardError(
-            f"no scenario {args.scenario!r}: choose {', '.join(BUILT_IN)} or random"
-        )
-    if args.count is not None:
-        raise FixguardError("--count goes with the scenario 'random'")
-    scenario = BUILT_IN[args.scenario]
-    simulate(
-        replace(scenario, duration_s=args.duration or scenario.duration_s), args.seed, args.out
+    if args.count is not None or args.cluster:
+        raise FixguardError("--count and --cluster go with the scenario 'random'")
+    scenario = changed(load_scenario(args.scenario), duration_s=args.duration, seed=args.seed)
+    scenario = replace(
+        scenario,
+        receiver=changed(scenario.receiver, sample_rate_hz=args.rate),
+        ephemeris=args.ephemeris or scenario.ephemeris,
     )
-    say(f"Wrote {args.out}, labelled in {LABELS}")
+    with progress("Simulating") as update:
+        row = simulate(scenario, scenario.seed, args.out, forms[0], update)
+    if not is_pipe(args.out):
+        say(f"Wrote {row.path}, with its labels and truth")
     return OK

@@ -1,104 +1,231 @@
-"""Renders scenarios as GNSS-SDR tracking dumps, which enter by the same reader as real ones."""
+"""A scenario as a recording on disk or in a pipe, with its labels and truth beside it."""
 
+import io
+import json
+import math
 import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from enum import StrEnum
 from pathlib import Path
 
 import numpy as np
 
 from fixguard.errors import FixguardError
-from fixguard.files import write_atomically
+from fixguard.files import replacing, write_atomically
 from fixguard.manifest import Label, Row, save_manifest
-from fixguard.observations import LIGHT_M_S, Records
-from fixguard.readers.gnss_sdr import CHIP_RATE_HZ, RECORD, SAMPLES
-from fixguard_hil import tracking
-from fixguard_hil.constellation import Floats
-from fixguard_hil.propagation import STEP_MS, STEP_S, propagate
-from fixguard_hil.scenario import Scenario
+from fixguard.observations import L1_HZ, Batch
+from fixguard.readers import OBSERVATIONS, ReceiverLog, open_recording
+from fixguard.readers.gnss_sdr import RECORD
+from fixguard.readers.receiver import ReceiverStream
+from fixguard_hil import dumps, frames
+from fixguard_hil.arrivals import STEP_S, Arrivals
+from fixguard_hil.correlators import Simulator
+from fixguard_hil.gps.earth import to_geodetic
+from fixguard_hil.propagation import propagate
+from fixguard_hil.scenario import Attack, Scenario
+from fixguard_hil.scenario_file import EVENTS
+from fixguard_hil.synthesis import Synthesiser
+from fixguard_hil.ublox.messages import render_ubx
 
-SAMPLE_RATE_HZ = 4_000_000
-NOISE_MAGNITUDE = 20_000  # Of the order that 16-bit samples give.
-MIN_DURATION_S = 5
-MAX_DURATION_S = 3600  # Rendering holds about 0.2 MB for each second.
 LABELS = "labels.tsv"
+TRUTH = "truth.tsv"
+STANDARD_OUTPUT = Path("-")
+TRUTH_STEPS = 10
+UBX_BYTES_S = 6000  # With 16 channels.
+EVIDENT_S = 3  # Two windows running, and the rest of the one in which it began.
 
 
-def _records(rows: Floats, gain: Floats, prn: int, record_hz: int) -> Records:
-    step = np.flatnonzero(rows[:, tracking.PROMPT])
-    step = step[step % round(1 / STEP_S / record_hz) == 0]
-    rows, scale = rows[step], gain[step] * NOISE_MAGNITUDE
-    records = np.zeros(len(step), RECORD)
-    for name, column in [
-        ("abs_E", tracking.EARLY),
-        ("abs_P", tracking.PROMPT),
-        ("abs_L", tracking.LATE),
-        ("Prompt_I", tracking.IN_PHASE),
-        ("Prompt_Q", tracking.QUADRATURE),
-    ]:
-        records[name] = rows[:, column] * scale
-    # The loops' state is carried on to the instant at which the next code period arrives.
-    late_s = (rows[:, tracking.CODE_M] - rows[:1, tracking.CODE_M]) / LIGHT_M_S
-    late_s += rows[:1, tracking.CODE_M] / LIGHT_M_S % 1e-3
-    samples = ((step + 1) * STEP_S + late_s) * SAMPLE_RATE_HZ
-    records[SAMPLES] = records["aux2"] = np.floor(samples)
-    records["aux1"] = samples % 1
-    carrier_rad = rows[:, tracking.CARRIER_RAD]
-    records["acc_carrier_phase_rad"] = carrier_rad - carrier_rad[:1]
-    records["carrier_doppler_hz"] = -rows[:, tracking.RATE_RAD_S] / (2 * np.pi)
-    records["code_freq_chips"] = CHIP_RATE_HZ * (1 - rows[:, tracking.CODE_RATE_M_S] / LIGHT_M_S)
-    records["CN0_SNV_dB_Hz"] = rows[:, tracking.CN0]
-    records["PRN"] = prn
-    return records
+class Form(StrEnum):
+    IQ = "iq"
+    TAPS = "taps"
+    DUMPS = "dumps"
+    UBX = "ubx"
 
 
-def render(scenario: Scenario, seed: int) -> list[Records]:
-    """Each channel's dump. The same seed gives the same records."""
-    if not MIN_DURATION_S <= scenario.duration_s <= MAX_DURATION_S:
-        raise FixguardError(f"a scenario lasts from {MIN_DURATION_S} to {MAX_DURATION_S} s")
+@dataclass(frozen=True)
+class Stream:
+    arrivals: Arrivals
+    size_bytes: int  # At most.
+    chunks: Iterable[bytes | memoryview]
+
+
+def stream(scenario: Scenario, seed: int, form: Form) -> Stream:
+    """Any form but dumps, which are several files. Nothing is rendered until it is read."""
     receiver = scenario.receiver
-    if STEP_MS % receiver.integration_ms:
-        raise FixguardError(f"the integration time must divide {STEP_MS} ms")
+    if form is Form.IQ:
+        rng = np.random.default_rng(seed)
+        arrivals = propagate(scenario, rng)
+        count = round(scenario.duration_s * receiver.sample_rate_hz)
+        blocks = Synthesiser(arrivals, receiver, count, int(rng.integers(2**62)))
+        return Stream(arrivals, 4 * count, (block.data for block in blocks))
+    if form is Form.UBX:
+        # A u-blox reports what its AGC has done, which it takes from the power before it.
+        simulator = Simulator(replace(scenario, receiver=replace(receiver, agc=False)), seed)
+        size_bytes = math.ceil(scenario.duration_s) * UBX_BYTES_S
+        return Stream(simulator.arrivals, size_bytes, render_ubx(simulator))
+    simulator = Simulator(scenario, seed)
+    frame_bytes = 8 + frames.HEAD.itemsize + simulator.channels * frames.CHANNEL.itemsize
+    return Stream(simulator.arrivals, simulator.steps * frame_bytes, map(frames.encode, simulator))
+
+
+def batches(scenario: Scenario, seed: int, form: Form) -> Iterator[Batch]:
+    """What the detector would read from the recording, in any form but I/Q."""
+    if form is Form.DUMPS:
+        with tempfile.TemporaryDirectory() as folder:
+            for number, records in enumerate(dumps.render(scenario, seed)):
+                records.tofile(Path(folder) / f"trk_ch{number}.dat")
+            yield from open_recording(Path(folder))
+    else:
+        yield from ReceiverLog(map(bytes, stream(scenario, seed, form).chunks), ReceiverStream())
+
+
+def _row(scenario: Scenario, path: Path) -> Row:
+    attack = scenario.attack
+    if attack is None:
+        return Row(path, Label(scenario.label), "simulated")
+    by_s = max(attack.moved_s if attack.jumps else attack.evident_s + EVIDENT_S, 0)
+    return Row(
+        path,
+        Label.SPOOFED,
+        attack.name,
+        max(attack.start_s, 0),
+        by_s if by_s < scenario.duration_s else None,
+    )
+
+
+def _truth(scenario: Scenario, arrivals: Arrivals) -> bytes:
+    every = slice(0, int(scenario.duration_s / STEP_S) + 1, TRUTH_STEPS)
+    ecef_m = arrivals.sky.site_m + arrivals.track_m[every] @ arrivals.sky.axes
+    places = np.array([to_geodetic(*place) for place in ecef_m.tolist()])
+    places[:, :2] = np.degrees(places[:, :2])
+    columns = [arrivals.t_s[every], places, arrivals.clock_m[every], arrivals.false_m[every]]
+    names = (
+        "t_s lat_deg lon_deg height_m clock_m false_east_m false_north_m false_up_m false_clock_m"
+    )
+    text = io.BytesIO()
+    formats = ["%.2f", "%.8f", "%.8f", *["%.3f"] * 6]
+    header = "\t".join(names.split())
+    np.savetxt(text, np.column_stack(columns), formats, "\t", header=header, comments="")
+    return text.getvalue()
+
+
+def _sigmf_meta(scenario: Scenario, seed: int) -> bytes:
+    rate_hz = scenario.receiver.sample_rate_hz
+    names = {kind: name for name, kind in EVENTS.items()}
+    annotations = []
+    for event in sorted(scenario.events, key=lambda event: event.start_s):
+        first_s = max(event.start_s, 0)
+        end_s = min(event.start_s + getattr(event, "duration_s", math.inf), scenario.duration_s)
+        if first_s < end_s:
+            label = f"spoofed: {event.name}" if isinstance(event, Attack) else names[type(event)]
+            first, end = round(first_s * rate_hz), round(end_s * rate_hz)
+            annotations.append(
+                {"core:sample_start": first, "core:sample_count": end - first, "core:label": label}
+            )
+    place = [scenario.longitude_deg, scenario.latitude_deg, scenario.height_m]
+    meta = {
+        "global": {
+            "core:datatype": "ci16_le",
+            "core:version": "1.2.0",
+            "core:sample_rate": rate_hz,
+            "core:recorder": "fixguard simulate",
+            "core:description": f"Simulated GPS L1 C/A, {scenario.label}, seed {seed}",
+            "core:geolocation": {"type": "Point", "coordinates": place},
+        },
+        "captures": [{"core:sample_start": 0, "core:frequency": L1_HZ}],
+        "annotations": annotations,
+    }
+    return json.dumps(meta, indent=2).encode() + b"\n"
+
+
+def check_room(path: Path, size_bytes: int) -> None:
+    folder = next(folder for folder in path.resolve().parents if folder.exists())
+    free_bytes = shutil.disk_usage(folder).free
+    if size_bytes > free_bytes:
+        raise FixguardError(
+            f"{path}: the output needs {size_bytes / 1e6:,.0f} MB of disk space, and"
+            f" {free_bytes / 1e6:,.0f} MB are free; make it shorter, or write it to a pipe"
+        )
+
+
+def _spare(paths: Iterable[Path], labels: Path) -> None:
+    """Only what was simulated before may be replaced."""
+    for path in paths:
+        if path.is_dir():
+            raise FixguardError(f"{path} is a folder")
+        if path.is_file() and path.stat().st_size and not labels.is_file():
+            raise FixguardError(f"{path} exists, and fixguard did not simulate it")
+
+
+def is_pipe(path: Path) -> bool:
+    return path == STANDARD_OUTPUT or path.is_fifo() or path.is_char_device()
+
+
+def _pour(source: Stream, path: Path, on_progress: Callable[[float], None]) -> None:
+    if path == STANDARD_OUTPUT:
+        sys.stdout.buffer.writelines(source.chunks)
+        return
+    if not is_pipe(path):
+        check_room(path, source.size_bytes)
+    # It can be made again from its seed, so it need not wait for the disk.
+    with replacing(path, durable=False) as out:
+        written_bytes = 0
+        for chunk in source.chunks:
+            written_bytes += out.write(chunk)
+            on_progress(written_bytes / source.size_bytes)
+
+
+def _write_dumps(scenario: Scenario, seed: int, folder: Path) -> tuple[Arrivals, list[Path]]:
+    receiver = scenario.receiver
+    records = scenario.duration_s * receiver.record_hz * receiver.channels
+    check_room(folder / LABELS, round(records * RECORD.itemsize))
     rng = np.random.default_rng(seed)
     arrivals = propagate(scenario, rng)
-    channels = []
-    for row, prn in enumerate(arrivals.sky.prns):
-        rows = tracking.track(
-            arrivals.range_m[row],
-            arrivals.amplitude[row],
-            arrivals.delay_m[row],
-            arrivals.phase_rad[row],
-            arrivals.noise,
-            receiver.integration_ms,
-            float(receiver.spacing_chips),
-            float(receiver.pll_hz),
-            float(receiver.dll_hz),
-            rng,
-        )
-        channels.append(_records(rows, arrivals.gain, int(prn), receiver.record_hz))
-    return channels
+    paths = []
+    for number, channel in enumerate(dumps.track(arrivals, receiver, rng)):
+        paths.append(folder / f"trk_ch{number}.dat")
+        write_atomically(paths[-1], channel.tobytes(), durable=False)
+    return arrivals, paths
 
 
-def simulate(scenario: Scenario, seed: int, folder: Path) -> Row:
-    """Writes the dumps and a one-row manifest. Replaces only what it wrote there before."""
-    earlier = sorted(folder.glob("trk_ch*.dat"))
-    if earlier and not (folder / LABELS).is_file():
-        raise FixguardError(f"{folder} already holds tracking dumps that fixguard did not simulate")
-    channels = render(scenario, seed)
-    folder.mkdir(parents=True, exist_ok=True)
-    if sum(records.nbytes for records in channels) > shutil.disk_usage(folder).free:
-        raise FixguardError(f"{folder}: not enough free space for the recording")
-    attack = scenario.attack
-    row = Row(
-        folder,
-        Label(scenario.label),
-        group="simulated",
-        clean_until_s=attack.start_s if attack else None,
-        alarm_by_s=attack.alarm_by_s
-        if attack and attack.alarm_by_s < scenario.duration_s
-        else None,
-    )
-    save_manifest([row], folder / LABELS)
-    for path in earlier:
+def simulate(
+    scenario: Scenario,
+    seed: int,
+    out: Path,
+    form: Form = Form.TAPS,
+    on_progress: Callable[[float], None] = lambda _: None,
+) -> Row:
+    """Correlators go in the folder `out`, unless it ends in .fgo. A pipe gets the data alone."""
+    if is_pipe(out):
+        if form is Form.DUMPS:
+            raise FixguardError("GNSS-SDR's dumps are several files, and cannot go to a pipe")
+        _pour(stream(scenario, seed, form), out, on_progress)
+        return _row(scenario, out)
+    in_folder = form is Form.DUMPS or (form is Form.TAPS and out.suffix != ".fgo")
+    if in_folder:
+        data, labels, truth = out / OBSERVATIONS, out / LABELS, out / TRUTH
+        earlier = [*out.glob("trk_ch*.dat"), *out.glob(OBSERVATIONS)]
+    else:
+        stem = str(out.with_suffix("") if out.suffix.startswith(".sigmf") else out)
+        data = Path(f"{stem}.sigmf-data") if form is Form.IQ else out
+        labels, truth = Path(f"{stem}.{LABELS}"), Path(f"{stem}.{TRUTH}")
+        earlier = [data, data.with_suffix(".sigmf-meta")] if form is Form.IQ else [data]
+    _spare([*earlier, truth], labels)
+
+    if form is Form.DUMPS:
+        arrivals, written = _write_dumps(scenario, seed, out)
+    else:
+        source = stream(scenario, seed, form)
+        _pour(source, data, on_progress)
+        arrivals, written = source.arrivals, [data]
+    if form is Form.IQ:
+        write_atomically(data.with_suffix(".sigmf-meta"), _sigmf_meta(scenario, seed))
+    for path in set(earlier) - set(written) if in_folder else ():
         path.unlink()
-    for number, records in enumerate(channels):
-        write_atomically(folder / f"trk_ch{number}.dat", records.tobytes())
+    row = _row(scenario, out if in_folder else data)
+    save_manifest([row], labels)
+    write_atomically(truth, _truth(scenario, arrivals), durable=False)
     return row

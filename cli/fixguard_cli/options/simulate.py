@@ -3,13 +3,24 @@
 from pathlib import Path
 
 from fixguard_cli.options import Commands, natural, positive
+from fixguard_cli.options.judging import add_workers
 
 
 def add(commands: Commands) -> None:
     sub = commands.add("simulate", "write a labelled, simulated recording", json=False)
-    sub.add_argument("scenario", metavar="SCENARIO", help="a built-in name, or 'random'")
-    sub.add_argument("--level", choices=["correlator"], default="correlator")
-    sub.add_argument("--out", type=Path, required=True, metavar="DIR")
+    sub.add_argument(
+        "scenario", metavar="SCENARIO", help="a TOML file, a built-in name, or 'random'"
+    )
+    sub.add_argument("--level", choices=["iq", "correlator", "ubx"], default="correlator")
+    sub.add_argument("--out", type=Path, required=True, metavar="PATH", help="- is standard output")
+    sub.add_argument("--rate", type=positive, metavar="HZ", help="of the samples (default: 4e6)")
     sub.add_argument("--duration", type=positive, metavar="S")
-    sub.add_argument("--seed", type=natural, default=0, metavar="N")
+    sub.add_argument("--seed", type=natural, metavar="N")
+    sub.add_argument("--ephemeris", type=Path, metavar="F", help="a RINEX navigation file")
+    sub.add_argument(
+        "--receiver",
+        choices=["fixguard", "gnss-sdr"],
+        help="whose correlators (default: fixguard's; for 'random', both in turn)",
+    )
     sub.add_argument("--count", type=natural, metavar="N", help="recordings, for 'random'")
+    add_workers(sub)

@@ -1,16 +1,15 @@
-"""One tracking channel with closed loops, a millisecond at a time, with no I/Q samples."""
+"""One channel of GNSS-SDR with closed loops, a millisecond at a time, with no I/Q samples."""
 
 import math
 
 import numpy as np
 from numba import njit
+from numpy.typing import NDArray
 
-from fixguard.observations import LIGHT_M_S
-from fixguard.readers.gnss_sdr import CHIP_RATE_HZ
-from fixguard_hil.constellation import Floats
-from fixguard_hil.propagation import RAD_PER_M, STEP_MS
+from fixguard_hil.arrivals import RAD_PER_M, STEP_MS
+from fixguard_hil.gps.codes import CHIP_M
+from fixguard_hil.gps.orbits import Floats
 
-CHIP_M = LIGHT_M_S / CHIP_RATE_HZ
 MS = 1e-3
 ROUNDING_CHIPS = 0.04  # The front end's filter blunts the peak.
 LOST_DBHZ = 27.0
@@ -34,6 +33,7 @@ def track(
     delay_m: Floats,
     phase_rad: Floats,
     noise: Floats,
+    shake: NDArray[np.complex64],
     integration_ms: int,
     spacing_chips: float,
     pll_hz: float,
@@ -90,12 +90,13 @@ def track(
             early += near * common + own * first
             late += near * common + shared * first + rest * second
             for path in range(len(amplitude)):
-                if amplitude[path, step] > 0.0:
+                offset_chips = (code_error_m + delay_m[path, step]) / CHIP_M
+                if amplitude[path, step] > 0.0 and abs(offset_chips) < 1.5:
                     turn_rad = phase_rad[path, step + 1] - phase_rad[path, step]
                     angle = error_rad + phase_rad[path, step] + turn_rad * part
                     size = amplitude[path, step] * math.sqrt(2 * MS)
                     phasor = complex(size * math.cos(angle), size * math.sin(angle))
-                    offset_chips = (code_error_m + delay_m[path, step]) / CHIP_M
+                    phasor *= shake[step * STEP_MS + ms]
                     early += phasor * _correlation(offset_chips + spacing_chips)
                     latest += phasor * _correlation(offset_chips)
                     late += phasor * _correlation(offset_chips - spacing_chips)
