@@ -1,5 +1,7 @@
 """`fixguard replay`."""
 
+import atexit
+import gc
 import sys
 import time
 from argparse import Namespace
@@ -19,8 +21,12 @@ PIPE = Path("-")
 QUIET_S = 3.0  # Of samples with no satellite, after which the user may prefer not to wait.
 
 
-def _load_numba_lightly() -> None:
-    """Numba imports all of scipy.linalg, a fifth of a short run, to see if BLAS is there."""
+def _start_lightly() -> None:
+    """Each of these saves a fifth of a short run."""
+    # Numba makes a great many objects that last, which the collector would go over and over.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    # It would also import all of scipy.linalg, only to see if BLAS is there.
     probe = "scipy.linalg.cython_blas"
     if probe not in sys.modules:
         sys.modules[probe] = None  # type: ignore[assignment]
@@ -82,7 +88,7 @@ def run(args: Namespace) -> int:
         raise FixguardError("--out - and --json both need standard output")
     if args.receiver == "gnss-sdr" and (args.out or args.real_time):
         raise FixguardError("--out and --real-time are for fixguard's own receiver")
-    _load_numba_lightly()
+    _start_lightly()
     model = chosen_model(args)
     source = sys.stdin.buffer if args.file == PIPE else args.file
     inverted = {"normal": False, "inverted": True}.get(args.spectrum)

@@ -62,7 +62,7 @@ def _follow_quarter(
     track["gathered"] = gathered
     # Twenty degrees, and five sigmas of a quarter's noise.
     miss = (abs(prompt.real) - math.sqrt(loop["power"])) ** 2 + prompt.imag**2
-    track["jolted"] |= miss > 0.12 * loop["power"] + 12 * loops.QUARTERS * loop["noise"]
+    track["jolted"] |= miss > 0.12 * loop["power"] + 12 * loops.QUARTERS * loop["scatter"]
     loops.follow_carrier(loop, track["quarters"] % loops.QUARTERS, prompt)
     track["quarters"] += 1
     if track["quarters"] % loops.QUARTERS == 0:

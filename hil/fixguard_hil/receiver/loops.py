@@ -10,7 +10,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from fixguard_hil.epochs import EPOCH_S, PROMPT, TAP_SPACING_CHIPS
+from fixguard_hil.epochs import EPOCH_S, PROMPT, TAP_SPACING_CHIPS, TAPS
 
 QUARTERS = 4
 QUARTER_S = EPOCH_S / QUARTERS
@@ -34,6 +34,8 @@ LOOP = np.dtype(
         ("phase_lock", "f8"),
         ("power", "f8"),  # Of a bit's prompt, noise included.
         ("noise", "f8"),
+        ("scatter", "f8"),
+        ("across", "f8"),
         ("bits", "i8"),
         ("faint_bits", "i8"),
         ("prompts", "c16", QUARTERS),
@@ -45,7 +47,7 @@ LOOP = np.dtype(
 def start(loop: np.void, doppler_hz: float) -> None:
     loop["carrier_hz"] = loop["doppler_hz"] = doppler_hz
     loop["doppler_hz_s"] = loop["cn0_dbhz"] = loop["lock_s"] = loop["phase_lock"] = 0.0
-    loop["power"] = loop["noise"] = 0.0
+    loop["power"] = loop["noise"] = loop["scatter"] = loop["across"] = 0.0
     loop["bits"] = loop["faint_bits"] = 0
 
 
@@ -88,15 +90,20 @@ def follow_code(loop: np.void, taps: NDArray[np.complex64]) -> float:
     prompts = loop["prompts"]
     mean = (prompts[0] + prompts[1] + prompts[2] + prompts[3]) / QUARTERS
     power = mean.real * mean.real + mean.imag * mean.imag + 1e-30
-    # Only scatter along the signal counts as noise, as phase jitter adds to that across it.
+    # Two views of the noise. The quarters' scatter along the signal is free of phase jitter and
+    # of other paths, but not of a rotor's flicker; the outer taps across the signal, the reverse.
     scatter = 0.0
     for quarter in range(QUARTERS):
         along = ((prompts[quarter] - mean) * mean.conjugate()).real
         scatter += along * along / power
+    first, last = (taps[0] * mean.conjugate()).imag, (taps[TAPS - 1] * mean.conjugate()).imag
     loop["bits"] += 1
     share = 1 / min(loop["bits"], SMOOTHING_BITS)
-    loop["noise"] += share * (2 * scatter / (QUARTERS - 1) / QUARTERS - loop["noise"])
+    loop["scatter"] += share * (2 * scatter / (QUARTERS - 1) / QUARTERS - loop["scatter"])
+    loop["across"] += share * ((first * first + last * last) / power - loop["across"])
     loop["power"] += share * (power - loop["power"])
+    shortfall = 0.5 / math.sqrt(min(loop["bits"], 2 * SMOOTHING_BITS))  # Of the lesser of the two.
+    loop["noise"] = min(loop["scatter"], loop["across"]) / (1 - shortfall)
     ratio = loop["power"] / (loop["noise"] + 1e-30) - 1
     loop["cn0_dbhz"] = 10 * math.log10(min(max(ratio / EPOCH_S, 10.0), 1e8))
 

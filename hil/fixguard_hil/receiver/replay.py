@@ -119,6 +119,10 @@ def by_gnss_sdr(
 ) -> Replay:
     with tempfile.TemporaryDirectory(prefix="fixguard-") as folder:
         run = gnss_sdr.run(capture, Path(folder), channels, doppler_hz)
+        if not run.satellites and run.duration_s < MIN_JUDGED_S:
+            raise FixguardError(
+                f"GNSS-SDR held no satellite in so little as {run.duration_s:.3g} s"
+            )
         if not run.satellites:
             raise _nothing_found(capture.sampling, run.duration_s)
         result = replace(scan(run.dumps, model), path=name)
