@@ -62,7 +62,7 @@ def test_messages_say_what_was_measured():
     assert list(m) == list(MESSAGES)
     pvt, raw, sat = m["NAV-PVT"], m["RXM-RAWX"], m["NAV-SAT"]
     assert (pvt.lat, pvt.lon, pvt.height / 1e3 - 0.4) == pytest.approx(PLACE, abs=1e-7)
-    assert (pvt.fixType, pvt.gnssFixOk, pvt.numSV, pvt.hAcc) == (3, 1, 5, 1500)
+    assert (pvt.fixType, pvt.gnssFixOk, pvt.numSV, pvt.hAcc) == (3, 1, 5, 500)
     assert (pvt.velN, pvt.velE, pvt.velD) == (0, 0, -2000)
     utc = datetime(1980, 1, 6) + timedelta(weeks=2300, seconds=400_000 - 18)
     assert datetime(pvt.year, pvt.month, pvt.day, pvt.hour, pvt.min, pvt.second) == utc

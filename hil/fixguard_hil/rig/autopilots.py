@@ -13,12 +13,9 @@ from numpy.typing import NDArray
 from fixguard.errors import FixguardError
 from fixguard_hil.gps.earth import enu_axes, to_ecef
 from fixguard_hil.rig.lines import Line
+from fixguard_hil.rig.suite import Skip
 
 LOOPBACK = "127.0.0.1"
-
-
-class NoSimulator(FixguardError):
-    pass
 
 
 @dataclass(frozen=True)
@@ -51,7 +48,7 @@ class Autopilot(ABC):
 def installed(variable: str, program: str) -> Path:
     """The folder that an environment variable names, which must hold `program`."""
     if not os.environ.get(variable):
-        raise NoSimulator(f"{variable} names no autopilot simulator")
+        raise Skip(f"{variable} names no autopilot simulator")
     root = Path(os.environ[variable]).resolve()
     if not (root / program).is_file():
         raise FixguardError(f"{variable}: {root} has no {program}")

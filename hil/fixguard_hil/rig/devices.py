@@ -13,15 +13,11 @@ from fixguard.errors import FixguardError
 from fixguard_companion.clock import STEP
 from fixguard_hil.rig.lines import Line, Pty, SerialPort
 from fixguard_hil.rig.processes import PATIENCE_S, Process
-from fixguard_hil.rig.suite import Case, Level
+from fixguard_hil.rig.suite import Case, Level, Skip
 
 MAVLINK_BAUD, RECEIVER_BAUD = 921_600, 230_400
 PORTS = ("mavlink", "receiver", "correlators", "autopilot")
-MAX_LATE_S = 1.0
-
-
-class Unfit(FixguardError):
-    """This device cannot run this case, which is skipped."""
+MAX_LATE_S = 2.0  # Any later, and the device would think that its input had stopped.
 
 
 @dataclass(frozen=True)
@@ -87,9 +83,9 @@ def bench(case: Case, _: Path, ports: Mapping[str, str], reset: str | None) -> I
     """`ports` gives DEVICE[,BAUD] for each of PORTS that is wired. `reset` is a command."""
     needed = "correlators" if case.level.has_correlators else "receiver"
     if case.level is not Level.MAVLINK and needed not in ports:
-        raise Unfit(f"no '{needed}' port is named")
+        raise Skip(f"no '{needed}' port is named")
     if case.level is Level.MAVLINK and "autopilot" in ports:
-        raise Unfit("an in-line device does not read MAVLink")
+        raise Skip("an in-line device does not read MAVLink")
     if reset and (status := subprocess.call(shlex.split(reset), stdout=sys.stderr)):
         raise FixguardError(f"the reset command ended with status {status}")
     with ExitStack() as stack:
@@ -106,3 +102,20 @@ def bench(case: Case, _: Path, ports: Mapping[str, str], reset: str | None) -> I
             lines.get("autopilot"),
             hears_autopilot=not in_line,
         )
+
+
+def parse_ports(specs: Sequence[str]) -> dict[str, str]:
+    """From NAME=DEVICE[,BAUD]."""
+    ports = {}
+    for spec in specs:
+        name, _, device = spec.partition("=")
+        if name not in PORTS or name in ports or not device:
+            raise FixguardError(
+                f"{spec}: expected NAME=DEVICE[,BAUD], once each of {', '.join(PORTS)}"
+            )
+        ports[name] = device
+    if "mavlink" not in ports:
+        raise FixguardError("name the 'mavlink' port too: the device's flags are read there")
+    if "autopilot" in ports and "receiver" not in ports:
+        raise FixguardError("a device with an 'autopilot' port needs its 'receiver' port too")
+    return ports

@@ -28,9 +28,10 @@ class Track:
 
     def moved_m(self, from_s: float, to_s: float) -> float:
         """The furthest that it got from where it was, horizontally."""
-        first, last = round(from_s / STEP_S), round(max(from_s, to_s) / STEP_S)
+        last = round(to_s / STEP_S)
+        first = min(round(from_s / STEP_S), last)
         north_m, east_m, _ = np.transpose(self.places_m[first : last + 1] - self.places_m[first])
-        return float(np.hypot(north_m, east_m).max())
+        return round(float(np.hypot(north_m, east_m).max()), 2)
 
 
 class Flight(Station):

@@ -68,6 +68,8 @@ class Harness:
             device.autopilot.follow(gnss.baud)
             device.autopilot.write(gnss.read())
         device.run_until(t_s)
+        if device.receiver and not self._ports:
+            device.receiver.read()  # A log takes no orders.
         passed = device.autopilot.read() if device.autopilot else b""
         if gnss:
             gnss.write(passed)

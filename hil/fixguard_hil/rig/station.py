@@ -1,6 +1,7 @@
 """A ground station, which flies the vehicle into place and hears what an operator would."""
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -36,12 +37,27 @@ class Station(ABC):
 
     def latest(self, name: str, component: int = AUTOPILOT) -> Any:
         """The last such message, or None."""
-        frame = self._latest.get((component, getattr(mavlink, f"MAVLINK_MSG_ID_{name}")))
+        frame = self._latest.get((component, _id(name)))
         return frame and self._codec.decode(bytearray(frame.raw))
 
     @property
     def armed(self) -> bool:
         return bool(self.latest("HEARTBEAT").base_mode & mavlink.MAV_MODE_FLAG_SAFETY_ARMED)
+
+    @property
+    def has_gnss(self) -> bool:
+        """PX4 goes on reporting a fix that it no longer uses, but its position soon lapses."""
+        estimator, fix = self.latest(self._estimator), self.latest("GPS_RAW_INT")
+        fused = estimator and estimator.flags & mavlink.ESTIMATOR_POS_HORIZ_ABS  # Alike in both.
+        return bool(fused and fix and fix.fix_type >= mavlink.GPS_FIX_TYPE_3D_FIX)
+
+    @property
+    def _is_px4(self) -> bool:
+        return bool(self.latest("HEARTBEAT").autopilot == mavlink.MAV_AUTOPILOT_PX4)
+
+    @property
+    def _estimator(self) -> str:
+        return "ESTIMATOR_STATUS" if self._is_px4 else "EKF_STATUS_REPORT"
 
     def send(self, message: mavlink.MAVLink_message) -> None:
         self._line.write(message.pack(self._codec))
@@ -93,11 +109,8 @@ class Station(ABC):
 
     def connect(self) -> None:
         self.until(lambda: self.latest("HEARTBEAT"), "start")
-        for number in (
-            mavlink.MAVLINK_MSG_ID_GPS_RAW_INT,
-            mavlink.MAVLINK_MSG_ID_GLOBAL_POSITION_INT,
-        ):
-            self.command(mavlink.MAV_CMD_SET_MESSAGE_INTERVAL, number, 1e5)
+        for name in ("GPS_RAW_INT", "GLOBAL_POSITION_INT", "HOME_POSITION", self._estimator):
+            self.command(mavlink.MAV_CMD_SET_MESSAGE_INTERVAL, _id(name), 1e5)
 
     def climb_to(self, height_m: float) -> None:
         self.until(
@@ -107,8 +120,8 @@ class Station(ABC):
     def hover(self, height_m: float) -> None:
         """Takes a multicopter off as soon as it will, and leaves it holding its position."""
         arm, take_off = mavlink.MAV_CMD_COMPONENT_ARM_DISARM, mavlink.MAV_CMD_NAV_TAKEOFF
-        if self.latest("HEARTBEAT").autopilot == mavlink.MAV_AUTOPILOT_PX4:
-            self.until(lambda: self.latest("HOME_POSITION"), "find its position")
+        self.until(lambda: self.latest("HOME_POSITION") and self.has_gnss, "find its position")
+        if self._is_px4:
             top_m = self.latest("HOME_POSITION").altitude / 1e3 + height_m
             self.command(take_off, math.nan, 0, 0, math.nan, math.nan, math.nan, top_m)
             self.command(arm, 1)
@@ -116,9 +129,13 @@ class Station(ABC):
             self.command(mavlink.MAV_CMD_DO_SET_MODE, 1, GUIDED)
             self.command(arm, 1)
             self.command(take_off, 0, 0, 0, 0, 0, 0, height_m)
-        self.climb_to(height_m - 1)
+        self.climb_to(0.8 * height_m)  # Its idea of the ground may be metres off.
+
+
+def _id(name: str) -> int:
+    return int(getattr(mavlink, f"MAVLINK_MSG_ID_{name}"))
 
 
 def status_text(frame: Frame) -> str:
     text: bytes = frame.fields[1]
-    return text.partition(b"\0")[0].decode("ascii", "replace")
+    return re.sub(rb"[^ -~]", b" ", text.partition(b"\0")[0]).decode().strip()

@@ -20,6 +20,10 @@ BUILT_IN = Path(__file__).with_name("suites")
 MAX_CASES = 10_000
 
 
+class Skip(FixguardError):
+    """A case needs a part that this rig does not have."""
+
+
 class Level(StrEnum):
     """What the device under test is given."""
 
@@ -100,14 +104,8 @@ def _value(key: str, value: Any, folder: Path) -> Any:
 
 
 def _check(given: dict[str, Any], own: dict[str, Any]) -> Case:
-    """The file's defaults go only to the cases that they suit, but `own` keys must all apply."""
     if sum(key in given for key in SOURCES) != 1:
         raise ValueError(f"needs exactly one of {', '.join(SOURCES)}")
-    for key, needs in NEEDS.items():
-        if key in given and not given.keys() & needs:
-            if key in own:
-                raise ValueError(f"'{key}' needs '{' or '.join(needs)}'")
-            del given[key]
     case = Case(**given)
     if case.log and "level" in own:
         raise ValueError("a log's level comes from its content")
@@ -125,9 +123,15 @@ def _check(given: dict[str, Any], own: dict[str, Any]) -> Case:
 
 
 def _cases(defaults: dict[str, Any], own: dict[str, Any], folder: Path) -> Iterator[Case]:
-    """A list of values makes one case of each."""
+    """A list of values makes one case of each. A default goes only where it applies."""
+    table = {k: v for k, v in defaults.items() if not (k in SOURCES and own.keys() & SOURCES)} | own
+    for key, needs in NEEDS.items():
+        if key in table and not table.keys() & needs:
+            if key in own:
+                raise ValueError(f"'{key}' needs '{' or '.join(needs)}'")
+            del table[key]
     options = {}
-    for key, given in (defaults | own).items():
+    for key, given in table.items():
         try:
             options[key] = [
                 _value(key, v, folder) for v in (given if type(given) is list else [given])

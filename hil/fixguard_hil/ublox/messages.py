@@ -58,7 +58,7 @@ def _stamped(nav: Navigation, size: int, *fields: Field) -> Records:
 
 
 def _time_accuracy_ns(nav: Navigation) -> Floats:
-    return nav.accuracy_m / LIGHT_M_S * 1e9
+    return nav.accuracy_m("t") / LIGHT_M_S * 1e9
 
 
 def _quality(nav: Navigation) -> NDArray[np.int64]:
@@ -92,8 +92,8 @@ def _nav_pvt(nav: Navigation) -> Frames:
         (28, "i4", np.degrees(latitude_rad) * 1e7),
         (32, "i4", height_m * 1e3),
         (36, "i4", height_m * 1e3),  # There is no geoid.
-        (40, "u4", nav.accuracy_m * 1e3),
-        (44, "u4", nav.accuracy_m * 1e3 * nav.dops["v"] / nav.dops["h"]),
+        (40, "u4", nav.accuracy_m("h") * 1e3),
+        (44, "u4", nav.accuracy_m("v") * 1e3),
         (48, "i4", north * 1e3),
         (52, "i4", east * 1e3),
         (56, "i4", down * 1e3),

@@ -23,6 +23,7 @@ NO_DOP = 99.99
 NO_ACCURACY_M = 4e6
 # A u-blox filters its fixes: they follow its velocity, and the ranges only slowly.
 FILTER_S = 8.0
+FILTERED_SHARE = 0.5  # Of the error: the noise goes, and the slow errors stay.
 MAX_INNOVATION_M = 30.0  # Far beyond the ranges' noise, so the filter starts again.
 # A ZED-F9P's gain moves in steps of 351 counts. Neither the size of a step nor the level under an
 # open sky is published; recordings show 12 to 20 steps, by antenna.
@@ -116,9 +117,10 @@ class Navigation:
         squares = {"g": n + e + v + t, "p": n + e + v, "t": t, "v": v, "h": n + e, "n": n, "e": e}
         return {name: np.minimum(np.sqrt(np.abs(sum_)), NO_DOP) for name, sum_ in squares.items()}
 
-    @cached_property
-    def accuracy_m(self) -> Floats:
-        return np.fmin(np.where(self.fixed, self.heads["accuracy_m"], np.nan), NO_ACCURACY_M)
+    def accuracy_m(self, letter: str) -> Floats:
+        """The share of the fix's error that falls to one of `dops`."""
+        share = FILTERED_SHARE * self.dops[letter] / self.dops["p"]
+        return np.asarray(np.where(self.fixed, self.heads["accuracy_m"] * share, NO_ACCURACY_M))
 
     @cached_property
     def agc(self) -> Floats:
