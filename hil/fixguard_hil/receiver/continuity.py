@@ -77,12 +77,13 @@ def _compare(
     ):
         return Finding.CHANGE
 
-    least_m = max(0.6 * LIGHT_M_S / sample_hz, 3 * float(weights.sum()) ** -0.5)
-    if abs(mean_m) > least_m or gap_s > 3 * gap_sigma_s:
-        return Finding.DROP
     moved = [edge_moved(old, new, oscillator) for old, new in pairs if new.synced]
-    if sum(moved) > 1:
+    if sum(moved) > 1 or gap_s > max(3 * gap_sigma_s, EPOCH_S / 2):
         return Finding.DROP
+    if abs(mean_m) > max(0.6 * LIGHT_M_S / sample_hz, 3 * float(weights.sum()) ** -0.5):
+        # A repeater makes signals late. A drop can seem to, but only if nearly a whole bit long.
+        repeated = mean_m > 0 and len(moved) > 1 and gap_s < EPOCH_S / 2
+        return Finding.CHANGE if repeated else Finding.DROP
     return Finding.NOTHING if len(moved) > 1 else Finding.NO_EDGES
 
 

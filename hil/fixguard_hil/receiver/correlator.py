@@ -151,11 +151,15 @@ def read_prompt(replica: np.void, grid: Grid) -> complex:
 @njit(cache=True, error_model="numpy")
 def take_taps(replica: np.void, grid: Grid, scale: float, taps: NDArray[np.complex64]) -> None:
     """Reads all the taps, and starts afresh."""
-    _merge(replica)
+    prompt = read_prompt(replica, grid)
+    rad_per_chip = math.tau * replica["tuned_hz"] / CHIP_RATE_HZ
     for tap in range(TAPS):
-        angle = -math.tau * replica["tuned_hz"] * TAP_OFFSETS_CHIPS[tap] / CHIP_RATE_HZ
-        turn = complex(scale * math.cos(angle), scale * math.sin(angle))
-        taps[tap] = _read_tap(replica, grid, tap) * turn
+        lag = TAP_OFFSETS_CHIPS[tap]
+        turn = complex(math.cos(rad_per_chip * lag), -math.sin(rad_per_chip * lag))
+        # Turning a run as a whole is exact only if the signal keeps its sign throughout. For this
+        # tap it changes `lag` from one end, in runs that are two chips long on average.
+        skew = prompt * complex(0.0, rad_per_chip * lag * (1 - abs(lag) / 2))
+        taps[tap] = (_read_tap(replica, grid, tap) * turn + skew) * scale
     for bin in range(BINS):
         for part in range(2):
             store(replica["lags"], (bin, part, 0), spread(0.0))

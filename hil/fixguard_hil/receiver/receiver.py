@@ -154,7 +154,8 @@ class Receiver:
         requests = self._sky.plan(index, sound, taken, len(prns) - len(taken))
         first = self._calibration.blocks is None
         span_s = GLANCE_S if first else BLOCK_S
-        found = self._sky.look(block, requests, [*sound.values()], self.oscillator, span_s)
+        known = [*sound.values(), *waiting.values()]
+        found = self._sky.look(block, requests, known, self.oscillator, span_s)
         for slot, peak in sound.items():
             if requests.get(peak.prn):
                 second = found.pop(peak.prn, None)

@@ -19,7 +19,7 @@ from fixguard_hil import frames
 from fixguard_hil.epochs import CHANNEL, EPOCH_S, HEAD, Epochs
 from fixguard_hil.gps.earth import to_geodetic
 from fixguard_hil.receiver import gnss_sdr
-from fixguard_hil.receiver.capture import Capture, Sampling
+from fixguard_hil.receiver.capture import ARCHIVE, Capture, Sampling
 from fixguard_hil.receiver.receiver import Receiver, Satellite
 
 BATCH_BLOCKS = 20  # Encoding and judging cost little more for many epochs than for a few.
@@ -67,8 +67,9 @@ def check_output(path: Path, capture: Capture, channels: int) -> None:
         if path.is_dir():
             raise FixguardError(f"--out {path} is a folder")
         return
-    if isinstance(capture.source, Path) and path.exists() and path.samefile(capture.source):
-        raise FixguardError("--out would overwrite the samples")
+    same = isinstance(capture.source, Path) and path.exists() and path.samefile(capture.source)
+    if same or (path.exists() and path.suffix.startswith(ARCHIVE)):
+        raise FixguardError(f"--out would overwrite the recording {path}")
     epoch_bytes = 8 + frames.HEAD.itemsize + channels * frames.CHANNEL.itemsize
     size_bytes = (capture.duration_s or 0) / EPOCH_S * epoch_bytes
     folder = next(parent for parent in path.resolve().parents if parent.exists())

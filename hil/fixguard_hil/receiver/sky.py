@@ -70,7 +70,7 @@ class Sky:
         self,
         block: Block,
         requests: Requests,
-        tracked: list[Peak],
+        known: list[Peak],
         oscillator: Oscillator,
         span_s: float,
     ) -> dict[int, Peak]:
@@ -91,8 +91,6 @@ class Sky:
         found = [peak for peaks in self.map(find, requests) for peak in peaks]
         signals: dict[int, Peak] = {}
         for peak in sorted(found, key=lambda peak: -peak.amplitude):
-            if peak.prn not in signals and is_signal(
-                peak, [*tracked, *signals.values()], oscillator
-            ):
+            if peak.prn not in signals and is_signal(peak, [*known, *signals.values()], oscillator):
                 signals[peak.prn] = peak
         return signals
