@@ -6,10 +6,11 @@ from typing import Any
 from fixguard.errors import require
 from fixguard_codegen.toolchain import FLASH_ADDRESS, RAM_ADDRESS, Image
 
+FLASH_BYTES = 1 << 26  # More than any MCU has, so that an oversized model is still measured.
 MEMORY_BYTES = 1 << 20
-STACK_BYTES = 1 << 14
+STACK_BYTES = 1 << 15
 STACK_TOP = RAM_ADDRESS + MEMORY_BYTES - 64
-RETURN_ADDRESS = FLASH_ADDRESS + MEMORY_BYTES - 16
+RETURN_ADDRESS = FLASH_ADDRESS + FLASH_BYTES - 16
 PAINT = b"\xa5"
 
 
@@ -21,17 +22,18 @@ class Call:
 
 
 class Emulator:
-    def __init__(self, image: Image) -> None:
+    def __init__(self, image: Image, counting: bool = True) -> None:
         unicorn = require("unicorn", "train", "Measuring generated code")
         self._arm = unicorn.arm_const
         self._cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB | unicorn.UC_MODE_MCLASS)
         self._cpu.ctl_set_cpu_model(self._arm.UC_CPU_ARM_CORTEX_M7)
-        self._cpu.mem_map(FLASH_ADDRESS, MEMORY_BYTES)
+        self._cpu.mem_map(FLASH_ADDRESS, FLASH_BYTES)
         self._cpu.mem_map(RAM_ADDRESS, MEMORY_BYTES)
         for address, content in image.segments.items():
             self._cpu.mem_write(address, content)
-        # Whole blocks, because the per-instruction hook skips the failed ones of an IT block.
-        self._cpu.hook_add(unicorn.UC_HOOK_BLOCK, self._count)
+        if counting:
+            # Whole blocks, because the per-instruction hook skips the failed ones of an IT block.
+            self._cpu.hook_add(unicorn.UC_HOOK_BLOCK, self._count)
         self._symbols = image.symbols
         self._blocks: dict[tuple[int, int], int] = {}
         self._instructions = 0

@@ -11,6 +11,7 @@ from fixguard import _core
 from fixguard.errors import FixguardError, require
 
 COMPILER = "arm-none-eabi-gcc"
+DISASSEMBLER = "arm-none-eabi-objdump"
 FIRMWARE = Path(_core.__file__).with_name("firmware")
 WARNINGS = ("-std=c99", "-Wall", "-Wextra", "-Wconversion", "-Werror")
 TARGETS = {
@@ -18,6 +19,9 @@ TARGETS = {
     "cortex-m4": ("-mcpu=cortex-m4", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"),
     "cortex-m7": ("-mcpu=cortex-m7", "-mfloat-abi=hard", "-mfpu=fpv5-sp-d16"),
 }
+# Of an RP2040, an STM32F405 and an STM32F765.
+CLOCK_HZ = {"cortex-m0plus": 125e6, "cortex-m4": 168e6, "cortex-m7": 216e6}
+OPTIMIZATIONS = {"speed": "-O2", "size": "-Os"}
 FLASH_ADDRESS = 0x0800_0000
 RAM_ADDRESS = 0x2000_0000
 # All that the core may take from outside: two routines of libc, and the compiler's integer helpers.
@@ -31,13 +35,17 @@ def have_compiler() -> bool:
     return shutil.which(COMPILER) is not None
 
 
-def _run(target: str, arguments: Sequence[str | Path]) -> None:
-    if not have_compiler():
-        raise FixguardError(f"{COMPILER} is not installed (Debian: gcc-arm-none-eabi)")
-    command = [COMPILER, "-mthumb", *TARGETS[target], *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+def _output(tool: str, arguments: Sequence[str | Path]) -> str:
+    if not shutil.which(tool):
+        raise FixguardError(f"{tool} is not installed (Debian: gcc-arm-none-eabi)")
+    done = subprocess.run([tool, *arguments], capture_output=True, text=True, check=False)
     if done.returncode:
-        raise FixguardError(f"{COMPILER} failed:\n{done.stderr.strip()}")
+        raise FixguardError(f"{tool} failed:\n{done.stderr.strip()}")
+    return done.stdout
+
+
+def run_compiler(target: str, arguments: Sequence[str | Path]) -> None:
+    _output(COMPILER, ["-mthumb", *TARGETS[target], *arguments])
 
 
 def _compile_flags(sources: Sequence[Path], optimization: str) -> list[str | Path]:
@@ -57,7 +65,7 @@ def forbidden_imports(sources: Sequence[Path], target: str, scratch: Path) -> se
     elf = require("elftools.elf.elffile", "train", "Reading compiled code")
     merged = scratch / "merged.o"
     # With the FPU switched off, any floating point shows as a call.
-    _run(
+    run_compiler(
         target,
         [*_compile_flags(sources, "-O2"), "-mfloat-abi=soft", "-nostdlib", "-r", "-o", merged],
     )
@@ -75,6 +83,7 @@ class Image:
     symbols: dict[str, int]
     flash_bytes: int
     static_ram_bytes: int
+    listing: str  # The disassembly, with source lines and stack frames if it was built with -g.
 
 
 def link(
@@ -84,15 +93,21 @@ def link(
     scratch: Path,
     optimization: str = "-O2",
 ) -> Image:
-    elf = require("elftools.elf.elffile", "train", "Reading compiled code")
     output = scratch / "image.elf"
     keep = [f"-Wl,--undefined={name}" for name in functions]
     layout = (
         f"-Wl,--gc-sections,-e,{functions[0]},-Ttext={FLASH_ADDRESS:#x},-Tdata={RAM_ADDRESS:#x}"
     )
-    flags = _compile_flags(sources, optimization)
-    _run(target, [*flags, "-nostartfiles", "--specs=nano.specs", layout, *keep, "-o", output])
-    with output.open("rb") as stream:
+    flags = [*_compile_flags(sources, optimization), "-g1"]
+    run_compiler(
+        target, [*flags, "-nostartfiles", "--specs=nano.specs", layout, *keep, "-o", output]
+    )
+    return read_image(output)
+
+
+def read_image(path: Path) -> Image:
+    elf = require("elftools.elf.elffile", "train", "Reading compiled code")
+    with path.open("rb") as stream:
         file = elf.ELFFile(stream)
         loaded = [s for s in file.iter_sections() if s["sh_flags"] & 2 and s["sh_size"]]
         stored = [s for s in loaded if s["sh_type"] != "SHT_NOBITS"]
@@ -102,4 +117,5 @@ def link(
             {symbol.name: symbol["st_value"] for symbol in symbols},
             sum(section["sh_size"] for section in stored),
             sum(section["sh_size"] for section in loaded if section["sh_flags"] & 1),
+            _output(DISASSEMBLER, ["-d", "-l", "--dwarf=frames-interp", path]),
         )

@@ -32,6 +32,7 @@ class Detector:
 
     def __init__(self, model: Model | None, on_features: FeatureSink | None = None) -> None:
         self._score = model.window_scorer() if model else None
+        self._limits = model.limits if model else {}
         self._on_features = on_features
         self._monitor = ffi.new("fg_monitor_t *")
         self._judge = ffi.new("fg_judge_t *")
@@ -134,7 +135,8 @@ class Detector:
         evidence = ffi.new("fg_evidence_t *", {"t_us": round(t_s * 1e6)})
         for name, ratio in ratios.items():
             over = lib.FG_FINDING_DOUBT if name in ONLY_DOUBT else lib.FG_FINDING_ATTACK
-            evidence.findings[CHECK_IDS[name]] = over if ratio > 1 else lib.FG_FINDING_PASS
+            failed = ratio > self._limits.get(name, 1)
+            evidence.findings[CHECK_IDS[name]] = over if failed else lib.FG_FINDING_PASS
         lib.fg_judge_set_on_ground(self._judge, not self._motion.armed)
         self._weigh(AUTOPILOT, evidence, changes)
 

@@ -1,0 +1,154 @@
+"""A sum of decision trees: single trees, forests, bagging and boosting."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fixguard.blocks.base import INT16_MAX, Block, Floats, Ints, Ranges, need
+
+# A leaf, or (feature, threshold, the tree up to the threshold, the tree above it).
+Tree: TypeAlias = "int | tuple[int, int, Tree, Tree]"
+LEAF = -1
+MAX_DEPTH = 256
+FEW_SAMPLES = 8  # Up to here, numpy's cost per call outweighs its speed.
+
+
+@dataclass(frozen=True, eq=False)
+class Trees(Block):
+    """Nodes in preorder, tree after tree. `values` holds a split's threshold, or a leaf's value."""
+
+    features: Ints  # An index into `reads`, or LEAF.
+    values: Ints
+
+    @staticmethod
+    def of(reads: Ints, trees: Iterable[Tree]) -> "Trees":
+        nodes, waiting = [], [*trees][::-1]
+        while waiting:
+            node = waiting.pop()
+            if isinstance(node, int):
+                nodes.append((LEAF, node))
+            else:
+                nodes.append(node[:2])
+                waiting += node[3], node[2]
+        return Trees(reads, *np.array(nodes).T)
+
+    @cached_property
+    def _parsed(self) -> list[tuple[Tree, int]]:
+        stack: list[tuple[Tree, int]] = []
+        nodes = zip(self.features[::-1].tolist(), self.values[::-1].tolist(), strict=True)
+        for feature, value in nodes:
+            if feature == LEAF:
+                stack.append((value, 0))
+                continue
+            need(len(stack) > 1, "a tree is cut short")
+            (below, a), (above, b) = stack.pop(), stack.pop()
+            need(max(a, b) < MAX_DEPTH, f"a tree is more than {MAX_DEPTH} levels deep")
+            stack.append(((feature, value, below, above), max(a, b) + 1))
+        return stack[::-1]
+
+    @cached_property
+    def trees(self) -> list[Tree]:
+        return [tree for tree, _ in self._parsed]
+
+    @cached_property
+    def depths(self) -> list[int]:
+        return [depth for _, depth in self._parsed]
+
+    @cached_property
+    def _owed(self) -> Ints:
+        """Splits less leaves before each node. Every finished subtree lowers it by one."""
+        return np.append(0, np.cumsum(np.where(self.features == LEAF, -1, 1)))
+
+    @cached_property
+    def _roots(self) -> Ints:
+        return np.unique(-np.minimum.accumulate(self._owed[:-1]), return_index=True)[1]
+
+    @cached_property
+    def leaf_ranges(self) -> Ranges:
+        """One for each tree."""
+        leaves = self.features == LEAF
+        starts = (np.cumsum(leaves) - leaves)[self._roots]
+        values = self.values[leaves]
+        return Ranges(np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts))
+
+    def ranges(self, read: Ranges) -> Ranges:
+        need(
+            self.features.ndim == 1
+            and self.features.shape == self.values.shape
+            and LEAF <= self.features.min() <= self.features.max() < len(self.reads)
+            and self.trees,
+            "the trees' nodes do not fit together",
+        )
+        need(self.leaf_ranges.reach.sum() <= 2**30, "a sum of trees could overflow")
+        return Ranges.of(self.leaf_ranges.low.sum(), self.leaf_ranges.high.sum())
+
+    def run(self, x: Floats) -> Floats:
+        samples = x.shape[1]
+        if samples <= FEW_SAMPLES:
+            return np.array([[self._walk(sample) for sample in x.T.tolist()]], np.float64)
+        small = max(np.abs(x).max(), np.abs(self.values).max()) <= INT16_MAX
+        whole = x.astype(np.int16 if small else np.int32, order="C")
+        total = np.zeros(samples, np.int32)
+        sizes = np.diff(self._roots, append=len(self.values))
+        for tree, root, size, depth in zip(
+            self.trees, self._roots, sizes, self.depths, strict=True
+        ):
+            # Nanoseconds, roughly: testing every split is all SIMD, and a descent all gathers.
+            if size * (1000 + samples / 8) < depth * (6000 + 5 * samples):
+                total += _blend(tree, whole)
+            else:
+                total += self._descend(root, whole)
+        return total[None] * 1.0
+
+    def _walk(self, sample: list[float]) -> int:
+        total = 0
+        node: Any
+        for node in self.trees:
+            while type(node) is tuple:
+                node = node[3] if sample[node[0]] > node[1] else node[2]
+            total += node
+        return total
+
+    @cached_property
+    def _links(self) -> tuple[Ints, NDArray[np.int32], Ints]:
+        """Feature, threshold, and both children side by side. A leaf leads to itself."""
+        own, leaves = np.arange(len(self.values)), self.features == LEAF
+        # The second child is the next node that is owed as much as its parent.
+        order = np.argsort(self._owed[:-1], kind="stable")
+        second = own.copy()
+        second[order[:-1]] = order[1:]
+        children = np.where(leaves, own, [own + 1, second]).T.ravel()
+        return self.features.clip(min=0), self.values.astype(np.int32), children
+
+    def _descend(self, root: int, x: NDArray[Any]) -> NDArray[np.int32]:
+        features, values, children = self._links
+        samples = x.shape[1]
+        out = np.empty(samples, np.int32)
+        sample, node = np.arange(samples), np.full(samples, root)
+        while len(sample):
+            for _ in range(4):
+                at = features.take(node) * samples
+                at += sample
+                above = x.take(at) > values.take(node)
+                node += node
+                node += above
+                node = children.take(node)
+            out[sample] = values.take(node)
+            going = np.flatnonzero(self.features.take(node) != LEAF)
+            sample, node = sample.take(going), node.take(going)
+        return out
+
+
+def _blend(tree: Tree, x: NDArray[Any]) -> Any:
+    """Tests every split on every sample. If a difference wraps round, the sum wraps back."""
+    if isinstance(tree, int):
+        return np.array([tree], x.dtype)
+    feature, threshold, below, above = tree
+    low = _blend(below, x)
+    out = (x[feature] > threshold) * (_blend(above, x) - low)
+    out += low
+    return out
