@@ -18,7 +18,7 @@ from fixguard_hil.rig.devices import daemon
 from fixguard_hil.rig.flight import Flight
 from fixguard_hil.rig.suite import Case, Level
 from fixguard_hil.ublox.settings import MODELS
-from test_ublox import sky
+from test_ublox import PLACE, sky
 
 pytestmark = pytest.mark.xdist_group("sitl")  # PX4 has one lock file for the whole machine.
 ARM, TAKE_OFF, SET_MODE = 400, 22, 176
@@ -202,6 +202,21 @@ def test_lua_script_vetoes_arming(ardupilot, tmp_path):
     station.command(ARM, 1)
     station.harness.device = None
     station.hear("fixguard: heartbeat lost")
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_ardupilots_driver_finds_and_configures_the_virtual_ublox(tmp_path, model):
+    outside("FIXGUARD_ARDUPILOT")
+
+    def receive(_):
+        return sky(0.1, station.t_s + 0.02)
+
+    with ExitStack() as stack:
+        station = Pilot(Launch("copter", HOME), tmp_path, stack, None, receive, MODELS[model])
+        station.connect()
+        station.hear(f"u-blox {MODELS[model].module[:7]}")
+        station.hear("u-blox saving config")  # Only when it has everything as it wants.
+        assert station.latest("GPS_RAW_INT").lat == round(PLACE[0] * 1e7)
 
 
 def test_px4_lands_and_gets_its_parameters_back(tmp_path):

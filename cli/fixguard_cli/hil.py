@@ -67,9 +67,13 @@ def run(args: Namespace) -> int:
 
     def save() -> None:
         if args.junit:
-            write_atomically(args.junit, junit(Path(args.suite).stem, device, results))
+            rest = [
+                Result(c, Status.ERROR, "the run did not get here", 0)
+                for c in cases[len(results) :]
+            ]
+            write_atomically(args.junit, junit(Path(args.suite).stem, device, results + rest))
 
-    if args.junit and args.junit.exists() and Path(args.suite).resolve() == args.junit.resolve():
+    if args.junit and Path(args.suite).resolve() == args.junit.resolve():
         raise FixguardError("--junit would overwrite the suite")
     save()  # A path that cannot be written is told at once, and an old report cannot pass as new.
     try:
@@ -80,7 +84,6 @@ def run(args: Namespace) -> int:
                 if args.json:
                     print_json(results[-1].to_json())
     finally:
-        results += [Result(c, Status.ERROR, "the run was ended", 0) for c in cases[len(results) :]]
         save()
     if not args.json:
         _show(results)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from fixguard.errors import FixguardError
-from fixguard.readers.mavlink import TLOG_STAMP_BYTES, VehicleReader, is_tlog
+from fixguard.readers.mavlink import TLOG_STAMP_BYTES, VehicleReader, _lead_in_s, is_tlog
 from fixguard.readers.mavlink_frames import Framer
 from fixguard.readers.receiver import ReceiverStream
 from fixguard.readers.recording import Source, read_head
@@ -27,7 +27,10 @@ from fixguard_hil.simulate import Form, stream
 
 # Each with the time at which it is complete.
 Steps = Generator[tuple[float, Epochs | bytes], None, None]
-FRAME_START = re.compile(rb"(?=\xb5\x62|\$[@GP])")
+# Before each message that can tell the time: UBX's NAV, raw and correlators, SBF, and NMEA's.
+STAMPED = re.compile(
+    rb"(?=\xb5\x62(?:[\x01\x66]|\x02[\x10\x15])|\$(?:@|..(?:RMC|GGA|GNS|GLL|ZDA)))"
+)
 
 
 def scenario_of(case: Case) -> Scenario | None:
@@ -116,14 +119,16 @@ class _Log(Source):
     def _receiver(self) -> Iterator[tuple[float, bytes]]:
         reader, t_us = ReceiverStream(), 0
         for chunk in self._chunks(self._path):
-            for piece in FRAME_START.split(chunk):
+            for piece in STAMPED.split(chunk):
                 for batch in reader.feed(piece):
                     t_us = max(t_us, *batch.reports["t_us"].tolist())
                 yield t_us / 1e6, piece
 
     def _telemetry(self) -> Iterator[tuple[float, bytes]]:
         framer, reader, t_s = Framer(TLOG_STAMP_BYTES), VehicleReader(), 0.0
-        for chunk in self._chunks(self._path):
+        for number, chunk in enumerate(self._chunks(self._path)):
+            if number == 0:
+                reader.out.now_s = _lead_in_s(chunk)
             for frame in framer.feed(chunk):
                 for _ in reader.read([frame]):
                     pass

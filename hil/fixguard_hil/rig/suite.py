@@ -1,6 +1,7 @@
 """Suite files: what to play to the device, and what must happen by when. See docs/rig.md."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
@@ -18,6 +19,7 @@ from fixguard_hil.ublox.settings import MODELS
 
 BUILT_IN = Path(__file__).with_name("suites")
 MAX_CASES = 10_000
+BARE_NAME = re.compile(r"[\w-]+")  # A built-in scenario's; a file's has a dot or a slash.
 
 
 class Skip(FixguardError):
@@ -100,7 +102,9 @@ def _value(key: str, value: Any, folder: Path) -> Any:
     text = one_line(value)
     if key in ("iq", "log"):
         return folder / Path(text).expanduser()
-    return str(folder / text) if key == "scenario" and (folder / text).is_file() else text
+    if key == "scenario" and not BARE_NAME.fullmatch(text):
+        return str(folder / Path(text).expanduser())
+    return text
 
 
 def _check(given: dict[str, Any], own: dict[str, Any]) -> Case:
