@@ -2,13 +2,16 @@
 
 import os
 from argparse import Namespace
-from dataclasses import asdict
+from collections import defaultdict
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 from fixguard.errors import FixguardError
-from fixguard.evaluation import Outcome, Summary, judge_rows, summarise
+from fixguard.evaluation import Outcome, Summary, WindowCounts, count_windows, judge_rows, summarise
 from fixguard.manifest import load_manifest
-from fixguard.parallel import workers
+from fixguard.model import Model
+from fixguard.parallel import Workers, workers
 from fixguard_cli.output import ALARM, ERROR, OK, complain, counting, print_json, print_table, say
 from fixguard_cli.scan import chosen_model
 
@@ -63,8 +66,36 @@ def show(outcomes: list[Outcome], summary: Summary, folder: Path) -> None:
     say(f"{summary.recordings - summary.failed} of {summary.recordings} recordings passed")
 
 
+def _count_windows(outcomes: list[Outcome], model: Model, pool: Workers) -> dict[str, WindowCounts]:
+    rows = [replace(o.row, path=o.row.path.absolute()) for o in outcomes if o.scan]
+    groups: dict[str, WindowCounts] = defaultdict(WindowCounts)
+    for counts, row in zip(pool.map(partial(count_windows, model=model), rows), rows, strict=True):
+        groups[row.group] += counts
+    return groups
+
+
+def _show_windows(groups: dict[str, WindowCounts]) -> None:
+    def share(count: int, total: int) -> str:
+        return f"{count} of {total}" + (f", {count / total:.2%}" if total else "")
+
+    say()
+    print_table(
+        ["The model alone", "Missed (windows)", "False alarms (windows)"],
+        [
+            (
+                name,
+                share(counts.missed, counts.attacked),
+                share(counts.false_alarms, counts.harmless),
+            )
+            for name, counts in groups.items()
+        ],
+    )
+
+
 def run(args: Namespace) -> int:
     model = chosen_model(args)
+    if args.windows and not model:
+        raise FixguardError("--windows scores a model, so it cannot go with --no-model")
     rows = load_manifest(args.manifest)
     if args.format:
         rows = [row for row in rows if row.format in map(str.lower, args.format)]
@@ -77,6 +108,7 @@ def run(args: Namespace) -> int:
         for outcome in judge_rows(rows, model, pool):
             outcomes.append(outcome)
             done()
+        windows = _count_windows(outcomes, model, pool) if model and args.windows else {}
     summary = summarise(outcomes)
     for outcome in outcomes:
         if outcome.error:
@@ -84,7 +116,11 @@ def run(args: Namespace) -> int:
         if args.json:
             print_json(outcome.to_json())
     if args.json:
+        for group, counts in windows.items():
+            print_json({"type": "windows", "group": group, **asdict(counts)})
         print_json({"type": "summary", **asdict(summary)})
     else:
         show(outcomes, summary, args.manifest.parent)
+        if windows:
+            _show_windows(windows)
     return ERROR if summary.unreadable else OK if summary.passed else ALARM

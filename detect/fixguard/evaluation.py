@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from itertools import pairwise
+from operator import add
 from pathlib import Path
 from statistics import median
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from fixguard.errors import FixguardError
 from fixguard.manifest import Label, Row
@@ -112,6 +116,37 @@ def judge_row(row: Row, model: Model | None) -> Outcome:
 def judge_rows(rows: list[Row], model: Model | None, pool: Workers) -> Iterator[Outcome]:
     for result, row in zip(scan_many([row.path for row in rows], model, pool), rows, strict=True):
         yield _outcome(row, result)
+
+
+@dataclass(frozen=True)
+class WindowCounts:
+    """The model's own score on each window, with no rule, run or latch behind it."""
+
+    attacked: int = 0  # From `alarm_by_s` on.
+    missed: int = 0  # Those in which it was inactive too.
+    harmless: int = 0  # Those in which it was active.
+    false_alarms: int = 0
+
+    def __add__(self, other: "WindowCounts") -> "WindowCounts":
+        return WindowCounts(*map(add, astuple(self), astuple(other)))
+
+
+def count_windows(row: Row, model: Model) -> WindowCounts:
+    """The baselines stop learning as they do in flight, once anything is disturbed."""
+    score, until_s = model.window_scorer(), Outcome(row, None).harmless_until_s
+    from_s = row.alarm_by_s if row.label is Label.SPOOFED else None
+    attacked: list[bool] = []
+    harmless: list[bool] = []
+
+    def note(t_s: float, window: NDArray[np.int16]) -> None:
+        value = score(window.tolist())
+        if from_s is not None and t_s >= from_s:
+            attacked.append((value or 0) > 0)
+        elif t_s < until_s and value is not None:
+            harmless.append(value > 0)
+
+    scan(row.path, model, on_features=note)
+    return WindowCounts(len(attacked), attacked.count(False), len(harmless), sum(harmless))
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ class Row:
     format: str = ""
 
 
-def _name(cell: str) -> str:
+def column_name(cell: str) -> str:
     return re.sub(r"[^a-z0-9]+", "_", cell.lower()).strip("_")
 
 
@@ -46,7 +46,7 @@ def _find_header(lines: list[str]) -> tuple[int, str]:
     for index, line in enumerate(lines[:MAX_TITLE_LINES]):
         for separator in SEPARATORS:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            if {"file", "label"} <= set(map(_name, cells)):
+            if {"file", "label"} <= set(map(column_name, cells)):
                 return index, separator
     raise ValueError("no header row with the columns 'file' and 'label'")
 
@@ -96,7 +96,7 @@ def load_manifest(path: Path) -> list[Row]:
         lines = io.StringIO(text, newline="").readlines()
         first, separator = _find_header(lines)
         reader = csv.reader(lines[first:], delimiter=separator, skipinitialspace=True, strict=True)
-        header = [_name(cell) for cell in next(reader)]
+        header = [column_name(cell) for cell in next(reader)]
         if repeated := [name for name in COLUMNS if header.count(name) > 1]:
             raise ValueError(f"the column '{repeated[0]}' appears twice")
         for column in TIMES:  # Taken for a missing column, a misspelt one would pass every row.
@@ -110,7 +110,11 @@ def load_manifest(path: Path) -> list[Row]:
             cells = [cell.strip() for cell in raw]
             if any(cells[len(header) :]):
                 raise ValueError("more cells than the header has columns")
-            if any(cells) and not cells[0].startswith("#") and list(map(_name, cells)) != header:
+            if (
+                any(cells)
+                and not cells[0].startswith("#")
+                and list(map(column_name, cells)) != header
+            ):
                 rows.append(_row(dict(zip(header, cells, strict=False)), path.parent))
     except UnicodeDecodeError as error:
         raise FixguardError(f"{path}: not UTF-8 text; save the manifest as UTF-8") from error

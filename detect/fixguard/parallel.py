@@ -25,26 +25,35 @@ class Workers:
     client: Any = None  # Dask's.
     _started: bool = False
 
-    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """`function` must be importable where it runs, and any path that it is given absolute."""
-        waiting = list(items)[::-1]
-        # The base install has no joblib.
-        alone = self.client is None and (self.jobs == 1 or not find_spec("joblib"))
-        began_s, done = time.monotonic(), 0
-        while waiting and self.client is None:
-            spent_s = time.monotonic() - began_s
-            worthwhile = (
-                spent_s > START_S / 2 and spent_s / max(done, 1) * len(waiting) > 4 * START_S
-            )
-            if not alone and len(waiting) > 1 and (self._started or worthwhile):
-                break
-            yield function(waiting.pop())
-            done += 1
-        if waiting:
-            self._started = True
-            yield from self._spread(function, waiting[::-1])
+    def map(
+        self, function: Callable[[Item], Result], items: Iterable[Item], count: int | None = None
+    ) -> Iterator[Result]:
+        """`function` must be importable where it runs, and any path that it is given absolute.
 
-    def _spread(self, function: Callable[[Item], Result], items: list[Item]) -> Iterator[Result]:
+        Given their `count`, the items are made only as they are needed.
+        """
+        if count is None:
+            items = list(items)
+            count = len(items)
+        waiting = iter(items)
+        # The base install has no joblib.
+        alone = self.jobs == 1 or not find_spec("joblib")
+        began_s, done = time.monotonic(), 0
+        while done < count and self.client is None:
+            spent_s = time.monotonic() - began_s
+            left_s = spent_s / max(done, 1) * (count - done)
+            worthwhile = spent_s > START_S / 2 and left_s > 4 * START_S
+            if not alone and count - done > 1 and (self._started or worthwhile):
+                break
+            yield function(next(waiting))
+            done += 1
+        if done < count:
+            self._started = True
+            yield from self._spread(function, waiting)
+
+    def _spread(
+        self, function: Callable[[Item], Result], items: Iterator[Item]
+    ) -> Iterator[Result]:
         joblib = require("joblib", "cluster", "--cluster")
         if self.client is None:
             backend = {"backend": "loky", "inner_max_num_threads": 1}

@@ -32,4 +32,7 @@ def add(commands: Commands) -> None:
     sub = commands.add("evaluate", "score the detector on labelled recordings", judges=True)
     sub.add_argument("manifest", type=Path, metavar="MANIFEST.tsv")
     sub.add_argument("--format", action="append", help="only rows of this format; repeatable")
+    sub.add_argument(
+        "--windows", action="store_true", help="also score the model alone, on each window"
+    )
     add_workers(sub)
