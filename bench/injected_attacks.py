@@ -4,28 +4,20 @@ It takes the clean flights of $FIXGUARD_CORPUS whose IMU was logged at 25 Hz or 
 same number of attacks, from every bearing, at times spread over all that it has with a 3D fix.
 """
 
-import math
 import os
 from pathlib import Path
 
 import numpy as np
 
-from fixguard.detector import Detector
 from fixguard.manifest import Label, load_manifest
-from fixguard.motion.samples import Armed, Fix, Imu, Sample
-from fixguard.observations import Batch
+from fixguard.motion.samples import Imu, Sample
 from fixguard.readers import open_recording
-from fixguard.readers.autopilot import NO_REPORTS, NO_SIGNALS
-from fixguard.verdict import State
-from fixguard_hil.injection import Injection, Kind, inject
+from fixguard_hil.injection import Kind, found, spread
 
 ROOT = Path(__file__).resolve().parent.parent
 CORPUS = Path(os.environ.get("FIXGUARD_CORPUS", ROOT.parent / "shared" / "corpus"))
 ATTACKS = {Kind.JUMP: 5, Kind.POSITION_DRIFT: 0.7, Kind.VELOCITY_STEP: 3, Kind.HEIGHT_DRIFT: 1.5}
 MIN_IMU_HZ = 24.5
-WITHIN_S = 10.0
-PAST_S = 30.0  # All that the checks remember.
-EARLIEST_S = 5.0
 
 
 def flights(corpus: Path) -> dict[str, list[Sample]]:
@@ -39,43 +31,14 @@ def flights(corpus: Path) -> dict[str, list[Sample]]:
     return found
 
 
-def onsets_s(samples: list[Sample], count: int, *, armed_only: bool) -> list[float]:
-    armed, times_s = True, []
-    for sample in samples:
-        armed = sample.armed if isinstance(sample, Armed) else armed
-        if isinstance(sample, Fix) and sample.fix_type >= 3 and (armed or not armed_only):
-            times_s.append(sample.t_s)
-    t_s = np.array(times_s)
-    stretches = np.split(t_s, np.flatnonzero(np.diff(t_s) > 3) + 1)
-    room = np.concatenate(
-        [t[(t >= t[0] + EARLIEST_S) & (t <= t[-1] - WITHIN_S)] for t in stretches]
-    )
-    picks = np.linspace(0, len(room) - 1, count if len(room) else 0).astype(int)
-    return [float(t) - 0.05 for t in room[picks]]
-
-
-def found(samples: list[Sample], injection: Injection) -> bool:
-    start_s = injection.start_s
-    near = [
-        sample
-        for sample in samples
-        if (start_s - PAST_S <= sample.t_s or isinstance(sample, Armed))
-        and sample.t_s <= start_s + WITHIN_S
-    ]
-    detector = Detector(None)
-    [batch] = inject([Batch(NO_REPORTS, NO_SIGNALS, near)], injection)
-    alarms = [event for event in detector.observe(batch) if event.state is State.SPOOFED]
-    return bool(alarms) and alarms[0].t_s >= start_s
-
-
 def detection_rates(
     logs: dict[str, list[Sample]], per_flight: int, *, armed_only: bool = True
 ) -> dict[Kind, dict[str, list[bool]]]:
     return {
         kind: {
             name: [
-                found(samples, Injection(kind, t_s, size * (-1) ** number, number * 360 / math.pi))
-                for number, t_s in enumerate(onsets_s(samples, per_flight, armed_only=armed_only))
+                found(samples, injection)
+                for injection in spread(samples, kind, size, per_flight, armed_only=armed_only)
             ]
             for name, samples in logs.items()
         }
