@@ -10,7 +10,9 @@ from distributed import LocalCluster
 from conftest import fixguard
 from fixguard import parallel
 from fixguard.errors import FixguardError
+from fixguard_cli.main import main
 from flights import Flight
+from workbook import workbook
 
 pytestmark = pytest.mark.xdist_group("cluster")
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
@@ -68,3 +70,11 @@ def test_missing_scheduler_and_missing_workers_are_named(monkeypatch):
         parallel.workers(empty.scheduler_address),
     ):
         pass
+
+
+def test_train(cluster, tmp_path):
+    workbook(2400).write_csv(tmp_path / "table.csv")
+    command = ["train", tmp_path / "table.csv", "--family", "tree-24", "--family", "mlp-4", "--out"]
+    assert main([*map(str, command), str(tmp_path / "here"), "--jobs", "1"]) == 0
+    assert on_cluster(cluster, *command, tmp_path / "there").status == 0
+    assert (tmp_path / "there").read_bytes() == (tmp_path / "here").read_bytes()

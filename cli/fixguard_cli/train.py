@@ -1,61 +1,149 @@
 """`fixguard train`."""
 
 from argparse import Namespace
-from dataclasses import asdict, fields
+from dataclasses import asdict, dataclass, field, replace
+from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from fixguard.errors import FixguardError
-from fixguard.manifest import load_manifest
-from fixguard.model_file import save_model
-from fixguard_cli.output import OK, counting, print_json, say
-from fixguard_codegen.cost import Cost, measure
-from fixguard_codegen.toolchain import COMPILER, have_compiler
-from fixguard_train.dataset import collect
-from fixguard_train.fit import NAME, Fit, fit
+from fixguard.manifest import Label, Row, load_manifest
+from fixguard.model_file import load_model, save_model
+from fixguard.parallel import workers
+from fixguard_cli.output import OK, counting, print_json, print_table, say
+from fixguard_train import findings
+from fixguard_train.budget import Budget, Cost
+from fixguard_train.candidates import choose
+from fixguard_train.dataset import Take, distinct, from_table, read_takes
+from fixguard_train.limits import calibrate
+from fixguard_train.search import DEFAULT_FALSE_ALARMS, Plan
+from fixguard_train.sheets import is_manifest
+from fixguard_train.tables import load_tables
+from fixguard_train.thresholds import FalseAlarms
+from fixguard_train.training import TooLittleData, Training, adopt, datasets, fit
+
+
+@dataclass(frozen=True)
+class Outcome:
+    training: Training
+    notes: list[str] = field(default_factory=list)
+    extra: dict[str, Any] = field(default_factory=dict)  # For the JSON.
+
+
+def guard_inputs(inputs: list[Path], *outputs: Path | None) -> None:
+    """Before the work, so that a slip of the hand costs neither the data nor the wait."""
+    taken = {path.resolve() for path in inputs}
+    for path in filter(None, outputs):
+        if path.resolve() in taken:
+            raise FixguardError(f"{path} would overwrite the data or another output")
+        if path.is_dir():
+            raise FixguardError(f"{path} is a folder")
+        taken.add(path.resolve())
+
+
+def _own_vehicle(takes: list[Take], args: Namespace, plan: Plan) -> Outcome:
+    from fixguard_cli import own_vehicle
+
+    attacked, flights = own_vehicle.add_attacks(takes, args.inject, plan)
+    notes = [f"Added {len(attacked)} simulated takeovers to the clean recordings' signals."]
+    try:
+        training = fit(datasets(takes + attacked, args.level), plan)
+    except TooLittleData as error:
+        if args.level or not flights:
+            raise
+        training = adopt(load_model(), plan.budget)
+        notes = [f"The shipped classifier is kept: {error}."]
+    hourly = plan.false_alarms if plan.false_alarms and plan.false_alarms.per_hour else None
+    limits = calibrate([*flights.values()], (hourly or DEFAULT_FALSE_ALARMS[True]).rate)
+    factors = {limit.check: limit.factor for limit in limits if limit.factor != 1}
+    model = replace(training.model, limits=factors)
+    gains = own_vehicle.try_limits([*flights], model, args.inject, plan) if flights else []
+    notes += [
+        f"Check {limit.check}: {limit.flown_s:.0f} s in {limit.flights} flights reached"
+        f" {limit.worst:g} of the stock limit, which is now multiplied by {limit.factor:g}."
+        for limit in limits
+    ] + [
+        f"A {gain.attack}, injected {gain.injected} times: the stock limits found"
+        f" {gain.found_stock}, and the fitted ones {gain.found_fitted}."
+        for gain in gains
+    ]
+    extra = {"limits": [*map(asdict, limits)], "injected": [*map(asdict, gains)]}
+    return Outcome(replace(training, model=model), notes, extra)
+
+
+def _from_recordings(rows: list[Row], args: Namespace, plan: Plan) -> Outcome:
+    guard_inputs([row.path for row in rows], args.out, args.card)
+    rows = distinct(rows)
+    if not args.inject and all(row.label is not Label.SPOOFED for row in rows):
+        raise FixguardError(
+            "one class only: no recording is labelled spoofed (--inject adds attacks to clean ones)"
+        )
+    with counting("Reading recordings", len(rows)) as done:
+        takes = list(read_takes(rows, plan.pool, done))
+    if args.inject:
+        return _own_vehicle(takes, args, plan)
+    return Outcome(fit(datasets(takes, args.level), plan))
+
+
+def _train(args: Namespace, plan: Plan) -> Outcome:
+    paths: list[Path] = args.data
+    manifests = [path for path in paths if is_manifest(path)]
+    if manifests == paths:
+        if args.keep or args.ignore or args.label:
+            raise FixguardError("--keep, --ignore and --label are for tables, not manifests")
+        return _from_recordings([row for p in paths for row in load_manifest(p)], args, plan)
+    if manifests:
+        raise FixguardError(f"{manifests[0]} is a manifest, and cannot be mixed with tables")
+    if args.inject or args.level:
+        raise FixguardError("--inject and --level are for manifests, not tables")
+    data = from_table(load_tables(paths, args.label, tuple(args.ignore)), tuple(args.keep))
+    note = (
+        "A table's model converts to C for your own tracking loops; scan and watch cannot run it."
+    )
+    return Outcome(fit([data], plan), [note])
 
 
 def train(
     manifests: list[Path], out: Path, level: str | None, target: str
-) -> tuple[Fit, Cost | None]:
-    if any(out.resolve() == manifest.resolve() for manifest in manifests):
-        raise FixguardError(f"{out}: the model would overwrite a manifest")
-    rows = [row for manifest in manifests for row in load_manifest(manifest)]
-    with counting("Reading recordings", len(rows)) as done:
-        windows = collect(rows, done)
-    result = fit(windows, level)
-    cost = measure(result.model, target) if have_compiler() else None
-    save_model(result.model, out)
-    return result, cost
+) -> tuple[Training, Cost | None]:
+    """A quick search, for the demo."""
+    rows = distinct([row for path in manifests for row in load_manifest(path)])
+    plan = Plan(Budget(target), candidates=tuple(choose(("logistic", "mlp-4"))), progress=counting)
+    training = fit(datasets([*read_takes(rows, plan.pool)], [level] if level else []), plan)
+    save_model(training.model, out)
+    return training, training.cost
 
 
-def show(result: Fit, cost: Cost | None, out: Path, target: str) -> None:
-    recordings = result.model.provenance["recordings"]
-    say(f"Fitted a logistic regression on {result.level} features of {recordings} recordings.")
-    say(
-        f"On recordings left out of the fit it flags {result.p_detect:.1%} of attacked seconds"
-        f" and {result.p_false_alarm:.3%} of harmless ones."
-    )
-    if cost:
-        say(
-            f"On an emulated {target}: {cost.flash_bytes} B of flash, {cost.ram_bytes} B of RAM,"
-            f" {cost.max_instructions} instructions."
-        )
-    else:
-        say(f"Its cost on {target} was not measured: {COMPILER} is not installed.")
+def show(training: Training, cost: Cost | None, out: Path, target: str) -> None:
+    _show(Outcome(training))
     say(f"Wrote {out}")
 
 
+def _show(outcome: Outcome) -> None:
+    for found in outcome.training.searches:
+        say(f"At the {found.data.level} level:" if found.data.level else "The table:")
+        say("\n".join([*found.data.audit.lines(), ""]))
+        print_table(findings.FINALIST_HEADINGS, findings.finalist_rows(found))
+        say("\n".join(["", *findings.search_lines(found), ""]))
+    say("\n".join([findings.cost_line(outcome.training), *outcome.notes]))
+
+
 def run(args: Namespace) -> int:
-    result, cost = train(args.data, args.out, args.level, args.target)
+    guard_inputs(args.data, args.out, args.card)
+    budget = Budget(args.target, args.flash, args.ram, args.latency, args.energy, args.power)
+    false_alarms = FalseAlarms(*args.false_alarms) if args.false_alarms else None
+    candidates = tuple(choose(tuple(args.family)))
+    with workers(args.cluster, args.jobs) as pool:
+        outcome = _train(args, Plan(budget, false_alarms, candidates, args.seed, pool, counting))
+    if args.card:
+        from fixguard_train.card import write_card
+
+        made = f"Made by fixguard {version('fixguard')} with seed {args.seed}."
+        write_card(outcome.training, args.data, [*outcome.notes, made], args.card)
+    save_model(outcome.training.model, args.out)
     if args.json:
-        candidate = {
-            "name": NAME,
-            "fits_budget": True,  # None was set.
-            **(asdict(cost) if cost else {field.name: None for field in fields(Cost)}),
-            "p_detect": result.p_detect,
-            "p_false_alarm": result.p_false_alarm,
-        }
-        print_json({"selected": NAME, "level": result.level, "candidates": [candidate]})
+        print_json(outcome.training.to_json() | outcome.extra)
     else:
-        show(result, cost, args.out, args.target)
+        _show(outcome)
+        say(f"Wrote {args.out}" + (f" and {args.card}" if args.card else ""))
     return OK
