@@ -2,5 +2,7 @@
 
 from fixguard_codegen.c_source import emit_c
 from fixguard_codegen.conversion import Disagreement, convert
+from fixguard_codegen.float_reference import emit_float_reference
+from fixguard_codegen.tflite_export import export_tflite
 
-__all__ = ["Disagreement", "convert", "emit_c"]
+__all__ = ["Disagreement", "convert", "emit_c", "emit_float_reference", "export_tflite"]

@@ -8,7 +8,7 @@ import numpy as np
 
 from fixguard.blocks.base import INT16_MAX, Floats
 from fixguard.features import FEATURE_IDS
-from fixguard.model import KNOT_COUNT, MAX_SHIFT, Input
+from fixguard.model import KNOT_COUNT, MAX_SHIFT, Input, Model
 from fixguard_codegen.graph import Cloud, Forest, View
 
 # Unseen rows stray beyond the calibrated range, so it is widened by this share at each end.
@@ -79,6 +79,17 @@ class Column:
 
 def _shift(reach: float) -> int:
     return math.floor(math.log2(INT16_MAX / reach))
+
+
+def made_up_rows(model: Model, count: int = 2000) -> Floats:
+    """For when no real ones are at hand: bell-shaped over each input's calibrated range."""
+    bell = np.random.default_rng(0).normal(0, 1 / 3, (len(model.inputs), count)).clip(-1, 1)
+    columns = []
+    for item, shares in zip(model.inputs, bell, strict=True):
+        knots = item.knots or (item.low, item.high)
+        used = 1 if item.feature is not None else 1 / (1 + 2 * HEADROOM)
+        columns.append(np.interp(shares * used, np.linspace(-1, 1, len(knots)), knots))
+    return np.array(columns).T
 
 
 def survey(

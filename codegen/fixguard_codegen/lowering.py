@@ -270,6 +270,8 @@ class Lowering:
         gaps = self._ranges.at(reads).reach + np.abs(points).max(axis=0)
         end = min(cutoff * scale**2, float((gaps**2).sum())) + 1
         spacing = min(max(0, round(math.log2(end / entries))), 37)
+        if self._precision.lean and spacing and top * 4**spacing / scale**2 > INT32_MAX:
+            spacing -= 1  # Closer entries often let the interpolation stay within 32 bits.
         width = 2**spacing / scale**2
         # Chords lie above the curve; lowering them leaves no error on average.
         heights = np.exp(-width * np.arange(math.ceil(end / 2**spacing) + 1))

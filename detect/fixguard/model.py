@@ -1,5 +1,6 @@
 """A classifier as data: integer parameters that Python and the generated C evaluate alike."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -217,7 +218,8 @@ class Model:
                         return fallback(window) if fallback else None
                     value = low
                 x.append(((value if value < high else high) - centre) << shift)
-            return int(self._last(np.array(x, np.float64)[:, None])[0]) + self.offset
+            last = self.outputs(np.array(x, np.float64)[:, None])[-1].item(-1)
+            return None if math.isnan(last) else int(last) + self.offset  # TFLite can give NaN.
 
         return score
 
@@ -253,16 +255,17 @@ class Model:
             found.append((entry, slice(first, first + len(block.reads))) if run else None)
         return found
 
-    def _last(self, x: Floats) -> Floats:
+    def outputs(self, x: Floats) -> list[Floats]:
+        """The quantised inputs, then each block's outputs. A column is a sample."""
         values = [x]
         for block, source in zip(self.blocks, self.sources, strict=True):
             read = values[source[0]][source[1]] if source else np.vstack(values)[block.reads]
             values.append(block.run(read))
-        last: Floats = values[-1][-1]
-        return last
+        return values
 
     def _run(self, x: Floats) -> NDArray[np.int32]:
-        return (self._last(x) + self.offset if x.size else x[0]).astype(np.int32)
+        last: Floats = self.outputs(x)[-1][-1] + self.offset if x.size else x[0]
+        return last.astype(np.int32)
 
 
 def combine(models: Sequence[Model]) -> Model:

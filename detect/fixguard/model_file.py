@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fixguard import tflite
 from fixguard.blocks import KINDS, Block, Dense
 from fixguard.blocks.base import need
 from fixguard.errors import FixguardError
@@ -18,7 +19,6 @@ FORMAT = "fixguard-model"
 VERSION = 2
 MAX_FILE_BYTES = 64 << 20
 DEFAULT_MODEL = Path(__file__).with_name("default_model.json")
-TFLITE_MAGIC = b"TFL3"
 
 
 def _checksum(document: dict[str, Any]) -> str:
@@ -36,11 +36,8 @@ def _input(item: Input) -> dict[str, Any]:
 
 
 def _block(block: Block) -> dict[str, Any]:
-    kind = type(block).__name__.lower()
-    if kind not in KINDS:
-        raise FixguardError("a TFLite model runs as it is: it cannot be stored or generated anew")
     parameters = {f.name: np.asarray(getattr(block, f.name)).tolist() for f in fields(block)}
-    return {"kind": kind, **parameters}
+    return {"kind": type(block).__name__.lower(), **parameters}
 
 
 def _linear(weights: Any, bias: Any) -> Dense:
@@ -74,7 +71,13 @@ def _version_1(model: Model) -> dict[str, Any] | None:
     }
 
 
+def need_integer(model: Model) -> None:
+    if any(isinstance(member.blocks[0], tflite.LiteRt) for member in model.members):
+        raise FixguardError("a TFLite model runs as it is: it cannot be stored or turned into C")
+
+
 def _document(model: Model) -> dict[str, Any]:
+    need_integer(model)
     if old := _version_1(model):
         return {"format": FORMAT, **old}
     members = [
@@ -120,6 +123,8 @@ def load_model(path: Path | str = DEFAULT_MODEL) -> Model:
         content = stream.read(MAX_FILE_BYTES + 1)
     try:
         need(len(content) <= MAX_FILE_BYTES, f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
+        if content[4:8] == tflite.MAGIC:
+            return tflite.read(content, Path(path))
         return _parse(json.loads(content))
     except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise FixguardError(f"{path}: not a model file, or a damaged one: {error}") from error

@@ -28,14 +28,14 @@ def _in_fours(step: str, count: int, row: str, last: str) -> tuple[list[str], li
     pieces = [("four", at) for at in range(0, count - 3, 4)]
     before, lines = [], []
     if count > UNROLLED_VALUES:
-        term = f"sum = {step}_four(sum, load_four(x + 4 * i), load_four({row} + 4 * i));"
+        term = f"sum = {step}_four(sum, load_four(x + 4 * i), {row} + 4 * i);"
         pieces, lines = [], loop("i", count // 4, [term])
     for width, at in [*pieces, *([("two", count // 4 * 4)] if count % 4 > 1 else [])]:
         values = f"load_{width}(x{plus(at)})"
         if count <= HELD_VALUES:
             before.append(f"const {width}_t x{at} = {values};")
             values = f"x{at}"
-        lines.append(f"sum = {step}_{width}(sum, {values}, load_{width}({row}{plus(at)}));")
+        lines.append(f"sum = {step}_{width}(sum, {values}, {row}{plus(at)});")
     if count % 2:
         before.append(f"const int32_t last = x[{count - 1}];")
         lines.append(f"sum += {last.format(f'{row}[{count - 1}]')};")
@@ -54,25 +54,27 @@ def dense(writer: Writer, name: str, block: Dense, x: Operand, kind: str) -> lis
     bias = plus(int(block.bias[0]))
     before: list[str] = []
     short = x.type == "int16_t" and np.abs(block.weights).max() <= INT16_MAX
-    if writer.fast and short and total == "int32_t" and block.weights.ndim == 2 and x.count > 1:
+    if writer.fast and short and total == "int32_t" and block.weights.ndim == 2 and x.length > 1:
         starts = block.bias << block.shift
         fields = {"weights": ("int16_t", block.weights), "start": ("int32_t", starts)}
         rows = writer.records(f"{name}_rows", fields, aligned=True)
-        before, terms = _in_fours("dot", x.count, "weights", "last * {}")
+        before, terms = _in_fours("dot", x.length, "weights", "last * {}")
         lines = [f"const int16_t *weights = {rows}[j].weights;", f"int32_t sum = {rows}[j].start;"]
-        lines += [*(["OPAQUE(weights);"] if count == 1 else []), *terms]
+        lines += terms
         bias = ""
     else:
         weights = writer.table(f"{name}_weights", block.weights)
         lines = [f"const {total} sum = ({total})x[j] * {weights}[j];"]
         if block.weights.ndim == 2:
             term = f"sum += ({total})x[i] * {weights}[j][i];"
-            lines = [f"{total} sum = 0;", *loop("i", x.count, [term])]
+            lines = [f"{total} sum = 0;", *loop("i", x.length, [term])]
         if count > 1 and np.ptp(block.bias):
             bias = f" + {writer.table(f'{name}_bias', block.bias)}[j]"
     value = shifted("sum", min(block.shift, 31) if total == "int32_t" else block.shift) + bias
     free = block.unclamped(x.ranges)
-    if free.low.min() < block.low or free.high.max() > block.high:
+    if writer.fast and (total, block.low, block.high) == ("int32_t", 0, INT16_MAX):
+        value = f"rectify({value})"
+    elif free.low.min() < block.low or free.high.max() > block.high:
         value = f"clamp{total[3:5]}({value}, {block.low}, {block.high})"
     elif bias:
         value = f"({value})"
@@ -82,14 +84,15 @@ def dense(writer: Writer, name: str, block: Dense, x: Operand, kind: str) -> lis
 def _interpolated(writer: Writer, name: str, table: Ints, shift: int, at: str) -> list[str]:
     """Lines that set `height`."""
     heights = writer.table(f"{name}_curve", table)
-    product = sum_type(
-        max(int(np.abs(np.diff(table)).max()), 1, np.abs(table).max() >> shift) << shift + 1
-    )
+    steepest = int(np.abs(np.diff(table)).max())
+    rise, along, product = (sum_type(bound) for bound in (steepest, 1 << shift, steepest << shift))
+    product = "int64_t" if along == "int64_t" else product
+    part = shifted(f"({product})rise * along", shift)
     return [
         f"const int32_t index = (int32_t){shifted(at, shift)};",
-        f"const {product} rise = ({product}){heights}[index + 1] - {heights}[index];",
-        f"const {product} part = rise * ({product})({at} & {(1 << shift) - 1});",
-        f"const int32_t height = (int32_t)({heights}[index] + {shifted('part', shift)});",
+        f"const {along} along = ({along})({at} & {(1 << shift) - 1});",
+        f"const {rise} rise = ({rise}){heights}[index + 1] - {heights}[index];",
+        f"const int32_t height = (int32_t)({heights}[index] + {part});",
     ]
 
 
@@ -98,7 +101,7 @@ def curve(writer: Writer, name: str, block: Curve, x: Operand, kind: str) -> lis
         f"const int32_t at = (int32_t)x[j]{plus(-block.start)};",
         *_interpolated(writer, name, block.table, block.shift, "at"),
     ]
-    return _each(x.count, kind, lines, "height")
+    return _each(x.length, kind, lines, "height")
 
 
 def squares(block: Squares, x: Operand) -> list[str]:
@@ -107,7 +110,7 @@ def squares(block: Squares, x: Operand) -> list[str]:
     return [
         "int64_t sum = 0;",
         *loop("i", block.added, [f"sum += {wide}x[i] * x[i];"]),
-        *loop("i", x.count - block.added, [f"sum -= {wide}{later} * {later};"]),
+        *loop("i", x.length - block.added, [f"sum -= {wide}{later} * {later};"]),
         f"return (int32_t)clamp64({shifted('sum', block.shift)}, {-block.limit}, {block.limit});",
     ]
 
@@ -120,7 +123,7 @@ def _distances(
     gaps = block.gaps(x.ranges)
     total = sum_type((gaps**power).sum())
     short = x.type == "int16_t" and max(gaps.max(), np.abs(block.points).max()) <= INT16_MAX
-    paired = writer.fast and short and power == 2 and x.count > 1
+    paired = writer.fast and short and power == 2 and x.length > 1
     fields = {
         "at": ("int16_t" if paired else narrowest(block.points), block.points),
         "weight": (narrowest(block.weights), block.weights),
@@ -129,12 +132,12 @@ def _distances(
     before: list[str] = []
     if paired:
         step = "gap" if total == "int32_t" else "long_gap"
-        before, terms = _in_fours(step, x.count, f"{points}[j].at", "(last - {0}) * (last - {0})")
+        before, terms = _in_fours(step, x.length, f"{points}[j].at", "(last - {0}) * (last - {0})")
     else:
         wide = "(int64_t)" if gaps.max() > INT16_MAX else ""
         term = f"sum += {wide if total == 'int64_t' else ''}gap * gap;"
         gap = f"const int32_t gap = (int32_t)x[i] - {points}[j].at[i];"
-        terms = loop("i", x.count, [gap, term if power == 2 else "sum += gap < 0 ? -gap : gap;"])
+        terms = loop("i", x.length, [gap, term if power == 2 else "sum += gap < 0 ? -gap : gap;"])
     return points, total, before, [f"{total} sum = 0;", *terms]
 
 
@@ -146,7 +149,7 @@ def kernel(writer: Writer, name: str, block: Kernel, x: Operand) -> list[str]:
         *_interpolated(writer, name, block.table, block.spacing, at),
         f"total += (int64_t)height * {points}[j].weight;"
         if product == "int64_t"
-        else f"total += height * {points}[j].weight;",
+        else f"total += short_product(height, {points}[j].weight);",
     ]
     if block.end <= (block.gaps(x.ranges) ** 2).sum():
         add = braced(f"if (sum < {block.end}) {{", add)

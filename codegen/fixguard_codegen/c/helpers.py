@@ -11,35 +11,34 @@ class Helper(NamedTuple):
     needs: tuple[str, ...] = ()
 
 
-def _halves(name: str, total: str, term: str, instruction: str, gaps: bool) -> dict[str, Helper]:
-    """Adds a term for each of two, or four, pairs of 16-bit values."""
-    two = f"static INLINE {total} {name}_two({total} sum, two_t a, two_t b)"
-    four = f"static INLINE {total} {name}_four({total} sum, four_t a, four_t b)"
-    difference = '    __asm__("ssub16 %0, %1, %2" : "=r"(a) : "r"(a), "r"(b));\n' if gaps else ""
-    operands = f'"r"(a), "r"({"a" if gaps else "b"})'
-    portable = f"{two} {{\n    return sum + {term.format(0)} + {term.format(1)};\n}}"
-    dsp = f'{two} {{\n{difference}    __asm__("{instruction}" : "+r"(sum) : {operands});\n'
+def _steps(name: str, total: str, term: str, assembly: str) -> dict[str, Helper]:
+    """Adds a term for each of two, or four, held values and those at `b`.
+
+    `assembly` does two of them, from the registers `a` and `b`, and may overwrite the latter.
+    """
+    two = f"static INLINE {total} {name}_two({total} sum, two_t a, const int16_t *b)"
+    four = f"static INLINE {total} {name}_four({total} sum, four_t a, const int16_t *b)"
+    low, high = assembly.format(a="%3", b="%1"), assembly.format(a="%4", b="%2")
     return {
-        f"{name}_two": Helper(portable, dsp + "    return sum;\n}", ("two_t", "INLINE")),
+        f"{name}_two": Helper(
+            f"{two} {{\n    return sum + {term.format(0)} + {term.format(1)};\n}}",
+            f"""{two} {{
+    two_t pair = load_two(b);
+    __asm__("{assembly.format(a="%2", b="%1")}" : "+r"(sum), "+r"(pair) : "r"(a));
+    return sum;
+}}""",
+            ("load_two",),
+        ),
         f"{name}_four": Helper(
             f"{four} {{\n    return {name}_two({name}_two(sum, a, b), a + 2, b + 2);\n}}",
-            f"{four} {{\n    sum = {name}_two(sum, (two_t)a, (two_t)b);\n"
-            f"    return {name}_two(sum, (two_t)(a >> 32), (two_t)(b >> 32));\n}}",
-            (f"{name}_two", "four_t"),
-        ),
-    }
-
-
-def _load(name: str, word: str) -> dict[str, Helper]:
-    signature = f"static INLINE {name}_t load_{name}(const int16_t *at)"
-    return {
-        f"{name}_t": Helper(f"typedef const int16_t *{name}_t;", f"typedef {word} {name}_t;"),
-        f"load_{name}": Helper(
-            f"{signature} {{ return at; }}",
-            f"{signature} {{\n"
-            f"    typedef {word} __attribute__((may_alias, aligned(4))) words_t;\n"
-            "    return *(const words_t *)(const void *)at;\n}",
-            (f"{name}_t", "INLINE"),
+            f"""{four} {{
+    uint32_t low, high;
+    __asm__("ldrd %1, %2, %5; {low}; {high}"
+            : "+&r"(sum), "=&r"(low), "=&r"(high)
+            : "r"(a.low), "r"(a.high), "m"(*(const words_t *)(const void *)b));
+    return sum;
+}}""",
+            (f"{name}_two", "load_four"),
         ),
     }
 
@@ -59,16 +58,50 @@ HELPERS = {
     "INLINE": Helper(
         "#define INLINE inline", "#define INLINE inline __attribute__((always_inline))"
     ),
-    "OPAQUE": Helper(
-        "#define OPAQUE(pointer) (void)(pointer)",
-        "// Keeps constants in their table, from which one instruction loads four.\n"
-        '#define OPAQUE(pointer) __asm__("" : "+r"(pointer))',
+    "load_two": Helper(
+        """\
+typedef const int16_t *two_t;
+static INLINE two_t load_two(const int16_t *at) { return at; }""",
+        """\
+typedef uint32_t __attribute__((may_alias)) two_t;
+static INLINE two_t load_two(const int16_t *at) { return *(const two_t *)(const void *)at; }""",
+        ("INLINE",),
     ),
-    **_load("two", "uint32_t"),
-    **_load("four", "uint64_t"),
-    **_halves("dot", "int32_t", "(int32_t)a[{0}] * b[{0}]", "smlad %0, %1, %2, %0", False),
-    **_halves("gap", "int32_t", GAP, "smlad %0, %1, %2, %0", True),
-    **_halves("long_gap", "int64_t", GAP, "smlald %Q0, %R0, %1, %2", True),
+    "load_four": Helper(
+        """\
+typedef const int16_t *four_t;
+static INLINE four_t load_four(const int16_t *at) { return at; }""",
+        """\
+typedef uint64_t __attribute__((may_alias, aligned(4))) words_t;
+typedef struct { uint32_t low, high; } four_t;
+static INLINE four_t load_four(const int16_t *at) {
+    four_t four;
+    __asm__("ldrd %0, %1, %2"
+            : "=r"(four.low), "=r"(four.high) : "m"(*(const words_t *)(const void *)at));
+    return four;
+}""",
+        ("INLINE",),
+    ),
+    **_steps("dot", "int32_t", "(int32_t)a[{0}] * b[{0}]", "smlad %0, {a}, {b}, %0"),
+    **_steps("gap", "int32_t", GAP, "ssub16 {b}, {a}, {b}; smlad %0, {b}, {b}, %0"),
+    **_steps("long_gap", "int64_t", GAP, "ssub16 {b}, {a}, {b}; smlald %Q0, %R0, {b}, {b}"),
+    "short_product": Helper(
+        "static INLINE int64_t short_product(int32_t a, int32_t b) { return a * b; }",
+        "static INLINE int64_t short_product(int32_t a, int32_t b) { return (int64_t)a * b; }",
+        ("INLINE",),
+    ),
+    "rectify": Helper(
+        """\
+static INLINE int32_t rectify(int32_t value) {
+    return value < 0 ? 0 : value > INT16_MAX ? INT16_MAX : value;
+}""",
+        """\
+static INLINE int32_t rectify(int32_t value) {
+    __asm__("usat %0, #15, %1" : "=r"(value) : "r"(value));
+    return value;
+}""",
+        ("INLINE",),
+    ),
     "clamp32": _clamp(32),
     "clamp64": _clamp(64),
     "square_root": Helper("""\
@@ -107,7 +140,7 @@ def helper_source(used: set[str]) -> str:
     parts = [helper.portable for helper in chosen if not helper.dsp]
     if twins := [helper for helper in chosen if helper.dsp]:
         lines = [
-            "#if defined(__GNUC__) && defined(__ARM_FEATURE_SIMD32) && !defined(__ARM_BIG_ENDIAN)",
+            "#if defined(__GNUC__) && defined(__ARM_FEATURE_SIMD32) && defined(__THUMBEL__)",
             *(helper.dsp for helper in twins),
             "#else",
             *(helper.portable for helper in twins),

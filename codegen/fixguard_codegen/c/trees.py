@@ -186,8 +186,11 @@ def _summed(writer: Writer, name: str, block: Trees | None, constant: int) -> li
     if _inlines(writer, block):
         return _inline_sum(block.trees, constant)
     layout = _tabled(writer, name, block)
+    lines = loop("t", count, layout.lines)
+    if count == 1:
+        lines = [line.replace("[t]", "[0]") for line in layout.lines]
     start = f"int32_t sum = {constant + count * layout.surplus};"
-    return [*layout.before, start, *loop("t", count, layout.lines), "return sum;"]
+    return [*layout.before, start, *lines, "return sum;"]
 
 
 def total(writer: Writer, name: str, block: Trees, x: Operand) -> list[str]:

@@ -21,7 +21,7 @@ class Operand(NamedTuple):
     ranges: Ranges
 
     @property
-    def count(self) -> int:  # type: ignore[override]
+    def length(self) -> int:
         return len(self.ranges.low)
 
 
