@@ -116,9 +116,24 @@ class Lowering:
         most = numbers.max() < end and 2 * len(numbers) > end - start
         return np.arange(start, end) if most else numbers
 
+    def _evened(self, values: list[Value]) -> list[Value]:
+        """Beside a value of 30 bits, a vote would take all the bits of the weights. So it grows."""
+        reach = self._ranges.reach
+        short = [value for value in values if value.step and reach[value.number] <= 2**15]
+        if not short or all(reach[value.number] < 2**22 for value in values):
+            return values
+        reads = np.array([value.number for value in short])
+        factors = 2 ** (24 - np.log2(reach[reads] + 1).astype(np.int64))
+        numbers = self._add(Dense(reads, factors, np.zeros_like(reads)))
+        grown = {
+            value: Value(number, value.step / factor, value.zero)
+            for value, number, factor in zip(short, numbers, factors.tolist(), strict=True)
+        }
+        return [grown.get(value, value) for value in values]
+
     def _affine(self, view: View) -> Affine:
         used = np.flatnonzero(view.matrix.any(axis=0))
-        values = [self._value(view.signals[place]) for place in used]
+        values = self._evened([self._value(view.signals[place]) for place in used])
         live = [value.number for value in values if value.step]
         reads = self._run_of(np.unique(live or [0]))
         weights = np.zeros((len(view), len(reads)))

@@ -112,6 +112,9 @@ class Member:
             inline = "INLINE " if writer.fast and isinstance(block, Dense) else ""
             writer.function(f"static {inline}int32_t {name}({parameter})", body, describe(block))
             self._lines.append(f"const int32_t {array} = {name}({argument});")
+            later = model.blocks[number:]
+            if later and not any(len(self._values) in each.reads for each in later):
+                self._lines.append(f"(void){array};")
             self._values.append(array)
         else:
             writer.function(f"static void {name}({parameter}, {kind} *out)", body, describe(block))
