@@ -40,7 +40,8 @@ class ArduPilot(Autopilot):
         self.ground, self.companion, self.gnss = ptys[0], ptys[1], ptys.get(3)
         ports = dict.fromkeys((2, 5, 6, 7, 8), "none")
         ports |= {number: f"uart:{pty.path}" for number, pty in ptys.items()}
-        parameters = {"SERIAL1_BAUD": 921, **launch.parameters, "SIM_RATE_HZ": FRAMES_HZ}
+        parameters = {"SERIAL1_BAUD": 921, "SIM_WIND_SPD": launch.wind_m_s, **launch.parameters}
+        parameters["SIM_RATE_HZ"] = FRAMES_HZ
         (folder / "rig.parm").write_text("".join(f"{k} {v}\n" for k, v in parameters.items()))
         command = [tree / "build/sitl/bin" / program, "--model", model, "--wipe", "--slave", 1]
         command += ["--speedup", 1000, "--defaults", f"{tree}/Tools/autotest/{defaults},rig.parm"]

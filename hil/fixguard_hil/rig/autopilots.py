@@ -23,7 +23,8 @@ class Launch:
     vehicle: str  # One of ArduPilot's, or "px4".
     home: tuple[float, float, float]  # Degrees north and east, and metres up.
     parameters: Mapping[str, float] = field(default_factory=dict)
-    own_gnss: bool = False  # It keeps its simulator's ideal receiver.
+    own_gnss: bool = False  # ArduPilot keeps its simulator's ideal receiver.
+    wind_m_s: float = 0.0
     isolated: bool = True
 
     @property

@@ -42,7 +42,7 @@ class Px4(Autopilot):
 
     def __init__(self, launch: Launch, folder: Path, stack: ExitStack) -> None:
         build = installed("FIXGUARD_PX4", "bin/px4")
-        parameters = {} if launch.own_gnss else {"MAV_USEHILGPS": 1, "SENS_EN_GPSSIM": 0}
+        parameters = {"MAV_USEHILGPS": 1, "SENS_EN_GPSSIM": 0, "SIH_WIND_N": launch.wind_m_s}
         settings = {f"PARAM_{k}": v for k, v in {**parameters, **launch.parameters}.items()}
         settings |= dict(zip(("HOME_LAT", "HOME_LON", "HOME_ALT"), launch.home, strict=True))
         environment = {f"PX4_{name}": str(value) for name, value in settings.items()}
@@ -57,16 +57,16 @@ class Px4(Autopilot):
             each.connect((LOOPBACK, its))
         self.ground, self.companion = (Line(each.fileno(), "PX4") for each in sockets[:2])
         self._socket = sockets[2]
-        near, far = (Line(stack.enter_context(end).fileno()) for end in socket.socketpair())
-        self.gnss, self._driver = None if launch.own_gnss else near, far
+        self.gnss, self._driver = (
+            Line(stack.enter_context(end).fileno()) for end in socket.socketpair()
+        )
         self._codec = mavlink.MAVLink(None, 1, mavlink.MAV_COMP_ID_GPS)
         self._framer, self._received, self._ask_at_s = Framer(), b"", 0.0
         self._home_m, self._axes = launch.frame
         self._times_s, self._places_m, self._velocity_m_s = [0.0], [np.zeros(3)], np.zeros(3)
 
     def advance(self, times_s: Sequence[float]) -> NDArray[np.float64]:
-        if self.gnss:
-            self._drive(times_s[-1])
+        self._drive(times_s[-1])
         if self._times_s[-1] < times_s[-1]:
             self._process.send_signal(signal.SIGCONT)
             while self._times_s[-1] < times_s[-1]:

@@ -104,7 +104,7 @@ class Rig:
         flags = [replace(f, t_s=round(f.t_s - TAKE_OFF_S, 3)) for f in flight.harness.flags]
         seen = Observed(round(flight.t_s - TAKE_OFF_S, 3), flags)
         onset_s = TAKE_OFF_S + (case.clean_until_s or 0)
-        key = (scenario, case.autopilot, case.receiver, onset_s)
+        key = (scenario, case.autopilot, case.receiver, case.wind_m_s, onset_s)
         if scenario.attack and key not in self._stock_m:
             (folder / "without").mkdir()
             stock, _ = self._fly(case, scenario, folder / "without", None)
@@ -124,7 +124,7 @@ class Rig:
         """Until the scenario ends or the vehicle disarms. Also when it went without GNSS."""
         assert case.autopilot
         home = (scenario.latitude_deg, scenario.longitude_deg, scenario.height_m)
-        launch = Launch(case.autopilot, home, isolated=self._isolated)
+        launch = Launch(case.autopilot, home, wind_m_s=case.wind_m_s, isolated=self._isolated)
         end_s = TAKE_OFF_S + scenario.duration_s
         events = tuple(replace(e, start_s=e.start_s + TAKE_OFF_S) for e in scenario.events)
         # Whatever is slow to take off may still say why.

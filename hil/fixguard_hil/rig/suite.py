@@ -53,6 +53,7 @@ class Case:
     if_hz: float | None = None
     receiver: str = "f9"
     autopilot: str | None = None
+    wind_m_s: float = 0.0
     action: str = "warn"
     fallback_mode: str | None = None
     expect: Label | None = None
@@ -77,7 +78,7 @@ CHOICES: dict[str, Any] = {
 NEEDS = {
     **dict.fromkeys(("seed", "autopilot"), ("scenario",)),
     **dict.fromkeys(("format", "if_hz"), ("iq",)),
-    **dict.fromkeys(("cut_by_s", "alarm_within_m", "max_dragged_m"), ("autopilot",)),
+    **dict.fromkeys(("wind_m_s", "cut_by_s", "alarm_within_m", "max_dragged_m"), ("autopilot",)),
     "rate_hz": ("iq", "scenario"),
 }
 
