@@ -1,0 +1,1 @@
+"""The detector on a microcontroller: as a library to link, and as a guard image to flash."""

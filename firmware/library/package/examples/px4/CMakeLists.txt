@@ -1,0 +1,7 @@
+file(GLOB library CONFIGURE_DEPENDS ../../src/*.c)
+px4_add_module(
+  MODULE modules__fixguard
+  MAIN fixguard
+  INCLUDES ${CMAKE_CURRENT_SOURCE_DIR}/../../src
+  SRCS fixguard_main.cpp ${library}
+  EXTERNAL)

@@ -1,0 +1,6 @@
+if(CONFIG_FIXGUARD)
+  file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/../src/*.c)
+  zephyr_include_directories(${CMAKE_CURRENT_LIST_DIR}/../src)
+  zephyr_library_named(fixguard)
+  zephyr_library_sources(${sources})
+endif()

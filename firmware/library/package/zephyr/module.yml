@@ -1,0 +1,4 @@
+name: fixguard
+build:
+  cmake: zephyr
+  kconfig: zephyr/Kconfig
