@@ -1,0 +1,155 @@
+"""The real image in QEMU, fed whole recordings over its UARTs, beside the host's verdicts.
+
+With no arguments it plays the corpus and an I/Q replay, which takes several minutes.
+"""
+
+import gzip
+import lzma
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from pymavlink.dialects.v20 import all as mavlink
+
+from fixguard.model_file import load_model
+from fixguard.scan import scan_bytes
+from fixguard.verdict import State
+from fixguard_codegen.firmware.image import Settings, build_guard
+from fixguard_companion.ubx import split
+from fixguard_hil.rig.emulated import EmulatedGuard, Fifos, boot
+
+ROOT = Path(__file__).resolve().parent.parent
+CORPUS = Path(os.environ.get("FIXGUARD_CORPUS", ROOT.parent / "shared" / "corpus"))
+RECORDED = [
+    "receiver/jammertest-vaara/ublox_2024-09-12T101914.ubx.xz",
+    "receiver/gps-sdr-sim-rx/base.ubx",
+    "receiver/galway-m8p/rover-20181004-1237.ubx.gz",
+    "receiver/gpsd/ublox-zed-f9p_hpg1.11.log",
+    "receiver/gpsd/u-blox-m8t-time.log",
+    "receiver/lassitos/220114_0045.ubx",
+]
+PIECE_BYTES = 1 << 15
+_STATION = mavlink.MAVLink(None, 255, 190)
+REPORT: bytes = _STATION.command_long_encode(
+    0, 191, mavlink.MAV_CMD_REQUEST_AUTOPILOT_CAPABILITIES, 0, 1, 0, 0, 0, 0, 0, 0
+).pack(_STATION)
+
+Change = tuple[int, State, int]  # Milliseconds, state, and a bit for each reason.
+
+
+class Station:
+    """Reads the guard's MAVLink with pymavlink, which refuses any byte that is out of place."""
+
+    def __init__(self) -> None:
+        self._codec = mavlink.MAVLink(None)
+        self.texts: list[str] = []
+        self.changes: list[Change] = []
+        self.numbers: dict[str, int] = {}
+        self.last: dict[str, Any] = {}
+
+    def hear(self, data: bytes) -> None:
+        for message in self._codec.parse_buffer(data) or []:
+            self.last[message.get_type()] = message
+            if isinstance(message, mavlink.MAVLink_statustext_message):
+                self.texts.append(message.text)
+            elif isinstance(message, mavlink.MAVLink_named_value_int_message):
+                self.numbers[message.name] = message.value
+                if message.name == "FG_STATE":
+                    state, reasons = list(State)[message.value], self.numbers["FG_REASONS"]
+                    self.changes.append((message.time_boot_ms, state, reasons))
+
+    @property
+    def states(self) -> list[State]:
+        return [state for _, state, _ in self.changes]
+
+
+def host_changes(data: bytes) -> list[Change]:
+    """What `fixguard scan` says of these bytes."""
+    return [
+        (round(event.t_s * 1e6) // 1000, event.state, sum(1 << c.id for c in event.causes))
+        for event in scan_bytes(Path("flight"), [data], load_model()).events[1:]
+    ]
+
+
+def ubx_frames(path: Path) -> list[bytes]:
+    opener: Any = {".xz": lzma.open, ".gz": gzip.open}.get(path.suffix, open)
+    with opener(path, "rb") as stream:
+        return [frame for frame in split(stream.read())[0] if frame[0] == 0xB5]
+
+
+def play(guard: EmulatedGuard, line: Fifos, data: bytes) -> None:
+    for at in range(0, len(data), PIECE_BYTES):
+        line.write(data[at : at + PIECE_BYTES])
+        guard.deliver()
+
+
+def ask(guard: EmulatedGuard, station: Station) -> dict[str, int]:
+    """Its numbers. It answers only when it has dealt with all that came before."""
+
+    def answered() -> bool:
+        station.hear(guard.mavlink.read())
+        return "COMMAND_ACK" in station.last and station.last["NAMED_VALUE_INT"].name == "FG_BYTES"
+
+    guard.deliver()
+    station.hear(guard.mavlink.read())
+    station.last.pop("COMMAND_ACK", None)
+    guard.mavlink.write(REPORT)
+    guard.process.wait_until(answered)
+    return station.numbers
+
+
+def judge(image: Path, data: bytes, folder: Path) -> tuple[list[Change], bytes]:
+    """The guard's changes of verdict, and what it has sent to the autopilot."""
+    station = Station()
+
+    def lapsed() -> bool:
+        station.hear(guard.mavlink.read())
+        return station.states[-1:] in ([State.UNKNOWN], [State.SPOOFED])
+
+    with boot(image, folder) as guard:
+        play(guard, guard.mavlink if data[2] == 0x66 else guard.receiver, data)
+        numbers = ask(guard, station)
+        assert numbers["FG_OVERRUN"] == numbers["FG_MISSED"] == numbers["FG_FAULT"] == 0, numbers
+        guard.process.wait_until(lapsed)  # Only then is a last, short window judged.
+        changes = [change for change in station.changes if change[0] <= numbers["FG_TIME"]]
+        return changes, guard.autopilot.read()
+
+
+def replayed(folder: Path, scenario: str, *options: str, channels: int = 12) -> bytes:
+    """A scenario's I/Q, through the replay receiver, as frames of taps."""
+    iq, taps = folder / "iq", folder / "replayed.fgo"
+    for words in (
+        ["simulate", scenario, "--level", "iq", "--out", str(iq), *options],
+        ["replay", f"{iq}.sigmf-data", "--out", str(taps), "--channels", str(channels)],
+    ):
+        done = subprocess.run([sys.executable, "-m", "fixguard_cli", *words], capture_output=True)
+        assert done.returncode < 2, done.stderr
+    return taps.read_bytes()
+
+
+def main(paths: list[Path], scratch: Path) -> None:
+    print(build_guard(load_model(), Settings(), scratch))
+    corpus = [CORPUS / name for name in RECORDED if (CORPUS / name).exists()]
+    inputs = {path.name: b"".join(ubx_frames(path)) for path in paths or corpus}
+    if not paths:
+        inputs["replayed I/Q"] = replayed(scratch, "matched", "--rate", "2.6e6", "--duration", "70")
+    for name, data in inputs.items():
+        start_s = time.monotonic()
+        changes, passed = judge(scratch / "fixguard.elf", data, Path(tempfile.mkdtemp(dir=scratch)))
+        alarm_ms = next((t_ms for t_ms, state, _ in changes if state is State.SPOOFED), None)
+        print(
+            f"{name}, emulated: {len(data):,} B in {time.monotonic() - start_s:.0f} s;"
+            f" {len(changes)} changes, {'as' if changes == host_changes(data) else 'NOT as'} on the"
+            f" host; alarm at {alarm_ms} ms; {len(passed):,} B passed on"
+            f"{'' if passed in (data, b'') else ', CHANGED'}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name:
+        main([Path(word) for word in sys.argv[1:]], Path(name))
