@@ -65,7 +65,7 @@ PEAKS = {"prompt_top_rise_db": 0, "risen_share": 128, "prompt_excess_db": DB}
         ("code_carrier", "code_carrier_push_cm", 149, 150, PUSH),
         ("code_carrier", "code_carrier_misfit_cm", 51, 50, PUSH),
         ("code_carrier", "bent_share", 128, 127, PUSH),
-        ("rival_signal", "rival_fourth_share", 160, 161, {}),
+        ("rival_signal", "rival_fourth_share", 203, 204, {}),
         ("second_peak", "second_peak_count", 2, 3, {}),
     ],
 )

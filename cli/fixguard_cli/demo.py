@@ -9,7 +9,9 @@ from pymavlink.dialects.v20 import all as mavlink
 
 from fixguard.evaluation import judge_row
 from fixguard.model import Model
-from fixguard_cli import scan, train
+from fixguard.model_file import load_model
+from fixguard_cli import scan
+from fixguard_cli.main import main
 from fixguard_cli.output import ALARM, OK, counting, print_table, say
 from fixguard_codegen import emit_c
 from fixguard_companion.config import Config
@@ -19,7 +21,6 @@ from fixguard_hil.scenario_file import load_scenario
 from fixguard_hil.simulate import simulate
 
 RECORDINGS = 120
-TARGET = "cortex-m4"
 REPLAY_SPEED = 100
 
 
@@ -56,18 +57,19 @@ def run(args: Namespace) -> int:
         with counting("Simulating", RECORDINGS) as done:
             manifest = simulate_campaign(Path(scratch), RECORDINGS, 0, done)
         say("\n2. Training.")
-        result, cost = train.train([manifest], out / "model.json", None, TARGET)
-    train.show(result, cost, out / "model.json", TARGET)
+        if status := main(["train", str(manifest), "--out", str(out / "model.json")]):
+            return status
+    model = load_model(out / "model.json")
 
     say("\n3. Generating fixed-point C.")
-    emit_c(result.model, out)
+    emit_c(model, out)
     say(f"Wrote {out / 'model'}.c and .h")
 
     say(
         "\n4. Judging two new recordings: multipath, then a power-matched takeover, both from 40 s."
     )
     outcomes = [
-        judge_row(simulate(load_scenario(name), 0, out / name), result.model)
+        judge_row(simulate(load_scenario(name), 0, out / name), model)
         for name in ("multipath", "matched")
     ]
     for outcome in outcomes:
@@ -75,7 +77,7 @@ def run(args: Namespace) -> int:
             scan.show(outcome.scan)
 
     say("5. Replaying the takeover through the daemon. A ground station hears:")
-    heard = _heard_on_the_ground(out / "matched", result.model)
+    heard = _heard_on_the_ground(out / "matched", model)
     print_table(["STATUSTEXT", "GNSS_INTEGRITY"], heard)
     failures = [f"{o.row.path}: {o.failure}" for o in outcomes if o.failure]
     if not any("SPOOFED" in text for text, _ in heard):

@@ -179,10 +179,12 @@ static uint8_t peak_shape(const int16_t *features) {
 
 /// Walls can rival a few satellites, but the antenna rejects the ground, which reflects them all.
 static uint8_t rival_signal(const int16_t *features) {
-    if (FEATURE(RIVAL_FOURTH_SHARE) <= FG_REFLECTION_SHARE) {
-        return finding(KNOWN(RIVAL_FOURTH_SHARE), false, false);
+    if (FEATURE(RIVALLED_SHARE) >= PERCENT(60) &&
+        FEATURE(RIVAL_FOURTH_SHARE) > FG_REFLECTION_SHARE) {
+        return FG_FINDING_GROSS;
     }
-    return FEATURE(RIVALLED_SHARE) >= PERCENT(60) ? FG_FINDING_GROSS : FG_FINDING_ATTACK;
+    // A turn of the antenna may have lifted a few satellites and their reflections by a decibel.
+    return finding(KNOWN(RIVAL_FOURTH_SHARE), false, FEATURE(RIVAL_FOURTH_SHARE) >= PERCENT(80));
 }
 
 /// To stand clear of the direct peak, a reflection must have come 450 m further. A hillside may do

@@ -77,7 +77,7 @@ typedef enum {
     // Complex taps. A rival is a second signal under the same peak, at another Doppler.
     FG_FEATURE_BEND_SHARE = 49,         ///< Mean change of shape, as a share of its tolerance.
     FG_FEATURE_BENT_SHARE = 50,         ///< Of the channels: beyond that tolerance.
-    FG_FEATURE_RIVAL_SHARE = 51,        ///< Mean amplitude of the weaker signal over the stronger.
+    FG_FEATURE_RIVAL_SHARE = 51,        ///< Mean of its amplitude over the usual signal's, up to 1.
     FG_FEATURE_RIVAL_FOURTH_SHARE = 52, ///< That of the channel where it is fourth highest.
     FG_FEATURE_RIVALLED_SHARE = 53, ///< Of the channels: with a rival too strong for a reflection.
     FG_FEATURE_SECOND_PEAK_COUNT = 54, ///< Satellites whose latest search found two peaks.

@@ -53,7 +53,7 @@ void fg_peaks_close(fg_monitor_t *self, bool learn, int16_t *features);
 void fg_peaks_renew(fg_monitor_t *self);
 
 void fg_taps_observe(fg_monitor_t *self, fg_track_t *track, const fg_signal_t *signal);
-/// Reads the C/N0 and the drifts that the other parts have left in the tracks.
+/// Reads the other parts' features, and the C/N0 and drifts that they have left in the tracks.
 void fg_taps_close(fg_monitor_t *self, fg_baselines_t baselines, int16_t *features);
 
 void fg_solution_observe(fg_solution_t *self, const fg_report_t *report);

@@ -171,8 +171,11 @@ static void count_steps(fg_monitor_t *self, int16_t *features) {
     for (fg_track_t *track = self->tracks; track < self->tracks + self->track_count; track++) {
         fg_track_range_t *range = &track->range;
         if (track->band == FG_BAND_L1) {
-            compared += range->compared || range->stepped > 0U;
-            stepped += range->stepped > 0U;
+            // If the other signal is under the same peak, the code loop slews to it instead.
+            const bool left =
+                range->stepped > 0U || (range->compared && fg_abs(range->drift_cm) > STEP_MM / 10);
+            compared += range->compared || left;
+            stepped += left;
         }
         range->compared = false;
         if (fg_wrapped_difference((uint32_t)self->now_us, range->t_us) > 2000 * MAX_COASTING_MS) {
@@ -288,6 +291,6 @@ static void compare_code_and_carrier(fg_monitor_t *self, bool learn, int16_t *fe
 
 void fg_ranges_close(fg_monitor_t *self, bool learn, int16_t *features) {
     compare_bands(self, learn, features);
-    count_steps(self, features);
     compare_code_and_carrier(self, learn, features);
+    count_steps(self, features);
 }

@@ -127,9 +127,7 @@ static int32_t leap_m(const fg_motion_t *anchor, const fg_motion_t *latest) {
 
 static void compare_motion(fg_solution_t *self, bool strong, int16_t *features) {
     const fg_motion_t *latest = &self->latest;
-    const bool enough =
-        (self->present & FG_REPORT_SATELLITES) == 0U || self->satellites >= GOOD_SATELLITES;
-    const bool sound = strong && enough && self->fix_type == FG_FIX_3D;
+    const bool sound = strong && self->fix_type == FG_FIX_3D;
     const bool settled = sound && self->anchor.present != 0U; // A first fix is still converging.
     bool steady = false;
     if (self->previous.present == latest->present &&
@@ -192,11 +190,13 @@ void fg_solution_close(fg_solution_t *self, int16_t *features) {
     if (self->time_step_s != 0 && self->fix_type != FG_FIX_NONE) {
         features[FG_FEATURE_TIME_STEP_S] = self->time_step_s;
     }
+    const bool strong = !self->weak && ((self->present & FG_REPORT_SATELLITES) == 0U ||
+                                        self->satellites >= GOOD_SATELLITES);
     if (self->latest.present != 0U && self->fix_type != FG_FIX_HELD) {
-        compare_motion(self, !self->weak, features);
+        compare_motion(self, strong, features);
     }
     if (self->clock.known) {
-        compare_clock(self, !self->weak, features);
+        compare_clock(self, strong, features);
     }
     self->latest.present = 0U;
     self->clock.known = false;

@@ -104,9 +104,9 @@ static int32_t noise_q12(const fg_track_t *track) {
     return (int32_t)fg_sqrt(fg_power_q8(FG_DB(62) - track->cn0.dbhz_q8) * 1034U / 1000U);
 }
 
-/// The weaker signal's amplitude over the stronger's, if there are two. |P| swings between their
-/// sum and their difference, and noise takes each extreme two deviations further. Leaves and
-/// branches make it swing too, but only downwards.
+/// A second signal's amplitude over the usual one's, if there is one. |P| swings between their sum
+/// and their difference, and noise takes each extreme two deviations further. Leaves make it swing
+/// too, but only downwards; and a signal that has merely grown does not swing.
 static int32_t rival_q8(const fg_tap_channel_t *channel, int32_t noise) {
     const int32_t highest = channel->highest_prompt;
     if (channel->swings < BEAT_SWINGS &&
@@ -115,12 +115,12 @@ static int32_t rival_q8(const fg_tap_channel_t *channel, int32_t noise) {
     }
     const int32_t swing_q8 =
         (highest - channel->lowest_prompt) * 256 / (highest + channel->lowest_prompt + 1);
-    return fg_max(fg_min(swing_q8, highest * 256 / (channel->base_prompt + 1) - 256) - noise / 8,
-                  0);
+    const int32_t height_q8 = highest * 256 / (channel->base_prompt + 1) - 256;
+    return fg_max(fg_min(2 * (swing_q8 - noise / 8), height_q8 - noise / 8), 0);
 }
 
 /// The largest change of shape as a share of its tolerance. Moves the baselines if `learn`.
-static int32_t bend_q8(fg_tap_channel_t *channel, int32_t noise, bool learn) {
+static int32_t bend_q8(fg_tap_channel_t *channel, int32_t noise, bool learn, bool excess) {
     // Four standard errors of a second's mean.
     const int32_t tolerance_q12 = SHAPE_TOLERANCE_Q12 + noise * 3 / 8;
     const int32_t age = fg_max(channel->age - (int32_t)SETTLING_WINDOWS, 0);
@@ -135,8 +135,10 @@ static int32_t bend_q8(fg_tap_channel_t *channel, int32_t noise, bool learn) {
     }
     if (learn) {
         const int32_t middle = (channel->highest_prompt + channel->lowest_prompt) / 2;
-        channel->base_prompt =
-            (uint16_t)fg_learn(channel->base_prompt, middle, age, channel->base_prompt / 256 + 1);
+        // Signals come out of a hangar's shade quickly, but none beyond the open sky's level.
+        const bool emerging = !excess && middle > channel->base_prompt;
+        const int32_t step = channel->base_prompt / (emerging ? 16 : 256) + 1;
+        channel->base_prompt = (uint16_t)fg_learn(channel->base_prompt, middle, age, step);
         channel->age = fg_older(channel->age);
     }
     return change_q12 * 256 / tolerance_q12;
@@ -239,12 +241,13 @@ void fg_taps_close(fg_monitor_t *self, fg_baselines_t baselines, int16_t *featur
             const int32_t noise = noise_q12(&self->tracks[channel->track - 1U]);
             const bool mature = channel->age >= MATURE_WINDOWS;
             const int32_t rival = rival_q8(channel, noise);
-            const int32_t bend = bend_q8(channel, noise, baselines != FG_BASELINES_HOLD);
+            const int32_t bend = bend_q8(channel, noise, baselines != FG_BASELINES_HOLD,
+                                         features[FG_FEATURE_PROMPT_EXCESS_DB] >= FG_DB10(2));
             if (mature) {
                 count++;
                 bend_sum_q8 += fg_min(bend, 512);
                 bent += bend > 256;
-                rival_sum_q8 += rival;
+                rival_sum_q8 += fg_min(rival, 256);
                 rivalled += rival > FG_REFLECTION_SHARE;
                 fg_top_offer(&rivals, rival);
             }
