@@ -37,7 +37,7 @@ def test_every_check_has_words_that_fit_a_statustext():
 SKY = {"peer_count": 13, "peer_level_db": 45 * DB}
 RISE = {"cn0_change_db": 3 * DB, "cn0_top_rise_db": 3 * DB, "cn0_top_jitter_db": 0}
 POWER = RISE | {"power_rise_db": DB, "power_step_db": DB}
-PUSH = {"code_carrier_push_cm": 200, "code_carrier_misfit_cm": 10, "bent_share": 0}
+PUSH = {"code_carrier_push_cm": 200, "code_carrier_misfit_cm": 10, "bend_share": 0}
 PEAKS = {"prompt_top_rise_db": 0, "risen_share": 128, "prompt_excess_db": DB}
 
 
@@ -62,9 +62,9 @@ PEAKS = {"prompt_top_rise_db": 0, "risen_share": 128, "prompt_excess_db": DB}
         ("position_velocity", "fix_steady_s", 9, 10, {"position_jump_m": 500}),
         ("peak_power", "prompt_rise_db", 2 * DB - 1, 2 * DB, PEAKS),
         ("peak_shape", "misshapen_share", 152, 153, {}),
-        ("code_carrier", "code_carrier_push_cm", 149, 150, PUSH),
-        ("code_carrier", "code_carrier_misfit_cm", 51, 50, PUSH),
-        ("code_carrier", "bent_share", 128, 127, PUSH),
+        ("code_carrier", "code_carrier_push_cm", 139, 140, PUSH),
+        ("code_carrier", "code_carrier_misfit_cm", 67, 66, PUSH),
+        ("code_carrier", "bend_share", 109, 108, PUSH),
         ("rival_signal", "rival_fourth_share", 203, 204, {}),
         ("second_peak", "second_peak_count", 2, 3, {}),
     ],

@@ -73,8 +73,10 @@ static uint8_t cn0_spread(const int16_t *features) {
     // Weak signals bunch at the tracking threshold, and high ones on the antenna's flat top.
     const bool explained = FEATURE(PEER_LEVEL_DB) < FG_DB(35) || FEATURE(PEER_LOWEST_DEG) >= 30 ||
                            FEATURE(PEER_FAMILIAR_SHARE) >= PERCENT(75);
-    // Rotors that chop the signals count as noise, and put one ceiling on all C/N0 estimates.
-    const bool capped = FEATURE(RISEN_SHARE) == 0 && FEATURE(BEATING_SHARE) >= PERCENT(50);
+    // A software receiver takes vibration for noise, which puts one ceiling on all its estimates.
+    const int32_t rise_db =
+        KNOWN(CN0_TOP_RISE_DB) ? FEATURE(CN0_TOP_RISE_DB) : FEATURE(CN0_CHANGE_DB);
+    const bool capped = FEATURE(RISEN_SHARE) == 0 && rise_db <= FG_DB(-1);
     const bool flat = FEATURE(PEER_SPREAD_DB) < fg_min(limit_db, FG_DB10(15));
     return finding(true, false, flat && !explained && !capped);
 }
@@ -121,9 +123,9 @@ static uint8_t band_power(const int16_t *features) {
     const bool measured = FEATURE(POWER_RISE_DB) >= FG_DB(1) &&
                           FEATURE(POWER_STEP_DB) >= FG_DB10(2) && change_db >= FG_DB10(15) &&
                           top_db >= FG_DB(2);
-    // AGC counts are coarse, and follow out-of-band signals.
+    // AGC counts are coarse, and follow out-of-band signals. A u-blox's fall by 3% a decibel.
     const bool by_agc =
-        FEATURE(AGC_FALL_SHARE) >= PERCENT(15) && change_db >= FG_DB(3) && top_db >= FG_DB(3);
+        FEATURE(AGC_FALL_SHARE) >= PERCENT(3) && change_db >= FG_DB(3) && top_db >= FG_DB(3);
     const bool unexplained = change_db >= FG_DB(-1) && (FEATURE(POWER_RISE_DB) >= FG_DB(3) ||
                                                         FEATURE(AGC_FALL_SHARE) >= PERCENT(40));
     return finding(KNOWN(CN0_CHANGE_DB) && (KNOWN(POWER_RISE_DB) || KNOWN(AGC_FALL_SHARE)),
@@ -134,14 +136,15 @@ static uint8_t band_power(const int16_t *features) {
 /// multipath by metres, but differently for each satellite. The limit is 0.35 m/s for eight
 /// seconds.
 static uint8_t code_carrier(const int16_t *features) {
-    int32_t size =
+    const int32_t common =
         FEATURE(CODE_CARRIER_COMMON_CM) * 256 / fg_max(280, 5 * FEATURE(CODE_CARRIER_ERROR_CM));
-    // A push of position moves each satellite its own way, as reflections from all sides would.
-    // But those would bend the peaks, and fit no one direction. Half of a push shows in the RMS.
-    if (FEATURE(BENT_SHARE) < PERCENT(50)) {
-        size = fg_max(size, FEATURE(CODE_CARRIER_PUSH_CM) * 256 /
-                                fg_max(150, 4 * FEATURE(CODE_CARRIER_MISFIT_CM)));
-    }
+    // A push of position moves each satellite its own way, as reflections from all sides would,
+    // but those fit no one direction. About half of a push shows in the RMS.
+    const int32_t push =
+        FEATURE(CODE_CARRIER_PUSH_CM) * 256 / fg_max(140, 3 * FEATURE(CODE_CARRIER_MISFIT_CM));
+    // Reflections that move the code bend the peak in proportion; noise alone gives half of this.
+    const int32_t size =
+        fg_max(common, push) * PERCENT(30) / fg_max(FEATURE(BEND_SHARE), PERCENT(30));
     const bool scattered = FEATURE(CODE_CARRIER_SCATTER_CM) >= 1500 && !faded(features);
     return graded(KNOWN(CODE_CARRIER_COMMON_CM), scattered, size);
 }
@@ -166,6 +169,11 @@ static uint8_t position_velocity(const int16_t *features) {
 /// Turning the antenna lifts low satellites, but none above the best that the sky has given. A
 /// reflection lifts one or two. A second signal of equal power lifts more than half, by up to 6 dB.
 static uint8_t peak_power(const int16_t *features) {
+    // Taps come free of gain, so with them one window is no accident.
+    if (KNOWN(BEND_SHARE) && FEATURE(RISEN_SHARE) >= PERCENT(80) &&
+        FEATURE(PROMPT_EXCESS_DB) >= FG_DB(2)) {
+        return FG_FINDING_GROSS;
+    }
     return finding(KNOWN(PROMPT_TOP_RISE_DB), false,
                    KNOWN(PROMPT_TOP_RISE_DB) && FEATURE(RISEN_SHARE) >= PERCENT(40) &&
                        FEATURE(PROMPT_RISE_DB) >= FG_DB(2) &&

@@ -87,7 +87,12 @@ typedef enum {
 
     FG_FEATURE_POWER_STEP_DB = 57, ///< Band power over that of the last three seconds or so.
 
-    FG_FEATURE_COUNT = 58
+    // Complex taps: each channel's change of level.
+    FG_FEATURE_LEVEL_THIRD_RISE_DB = 58,
+    FG_FEATURE_LEVEL_TILT_DB = 59,   ///< The RMS of what a tilt of the antenna explains.
+    FG_FEATURE_LEVEL_MISFIT_DB = 60, ///< The rest, for each degree of freedom.
+
+    FG_FEATURE_COUNT = 61
 } fg_feature_t;
 
 enum {

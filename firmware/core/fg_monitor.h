@@ -117,6 +117,7 @@ typedef struct {
     int16_t band_bias_m[FG_SYSTEM_COUNT][FG_BAND_COUNT];
     int32_t slope_mm_s; ///< A software receiver's own code-carrier drift.
     int16_t error_cm;
+    int16_t recent_error_cm;
     uint8_t slope_age;
     uint8_t error_age;
 } fg_ranges_t;
@@ -157,7 +158,6 @@ typedef struct {
     uint8_t fix_type;
     uint8_t satellites;
     uint8_t steady;
-    uint8_t was_steady;
     bool had_fix; ///< At any time in this window.
     bool weak;
 } fg_solution_t;

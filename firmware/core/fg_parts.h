@@ -69,6 +69,18 @@ void fg_front_end_close(fg_front_end_t *self, bool learn, int16_t *features);
 /// by at most `max_step` a window, so that the start of an attack cannot drag it along.
 int32_t fg_learn(int32_t base, int32_t value, int32_t age, int32_t max_step);
 
+/// Starts as zeros.
+typedef struct {
+    int16_t columns[4][FG_MAX_TAP_CHANNELS]; ///< One, east, north, and the value.
+    int32_t count;
+} fg_fit_t;
+
+/// Leaves out a satellite of unknown elevation.
+void fg_fit_add(fg_fit_t *self, int32_t elevation_deg, uint32_t azimuth_q8, int32_t value);
+/// With satellites enough, writes two RMS values: the part that varies with east and north, and
+/// the rest for each degree of freedom. What all have in common is in neither.
+void fg_fit_solve(fg_fit_t *self, int16_t *explained_and_misfit);
+
 /// The four highest values offered, highest first. Starts as zeros.
 typedef struct {
     int16_t db_q8[4];

@@ -136,7 +136,7 @@ static bool read_channel(const fg_track_t *track, const fg_peaks_t *peaks, int32
 /// that would hide half of an attack's added power and make an obstruction lift the other channels.
 /// Returns what it costs every level. With no floor, the levels are the receiver's C/N0.
 static int32_t crosstalk_db_q8(const fg_monitor_t *self, int32_t floor_db_q8) {
-    uint32_t share_q12 = 0U;
+    uint32_t others_q12 = 0U;
     for (const fg_track_t *track = self->tracks; track < self->tracks + self->track_count;
          track++) {
         const fg_track_peak_t *peak = &track->peak;
@@ -144,11 +144,11 @@ static int32_t crosstalk_db_q8(const fg_monitor_t *self, int32_t floor_db_q8) {
             const int32_t level_db_q8 =
                 floor_db_q8 == FG_ABSENT ? track->cn0.dbhz_q8
                                          : fg_db_q8(peak->prompt_sum / peak->count) - floor_db_q8;
-            share_q12 += fg_power_q8(level_db_q8 - FG_DB(62) + FG_DB(12));
+            others_q12 += fg_power_q8(level_db_q8 - FG_DB(62) + FG_DB(12));
         }
     }
     // At most half is taken out: beyond that the rest is a small difference of two estimates.
-    return (fg_db_q8(4096U) - fg_db_q8(4096U - (share_q12 < 2048U ? share_q12 : 2048U))) / 2;
+    return (fg_db_q8(4096U) - fg_db_q8(4096U - (others_q12 < 2048U ? others_q12 : 2048U))) / 2;
 }
 
 /// The floor that all channels share. It is smoothed, so that an estimate that is low by chance
@@ -319,7 +319,10 @@ static void follow_floor(fg_track_peak_t *peak, const reading_t *now, int32_t fa
 void fg_peaks_close(fg_monitor_t *self, bool learn, int16_t *features) {
     survey_t survey = {0};
     survey.open_sky_db_q8 = fg_max(self->peaks.ceiling.db_q8, FG_OPEN_SKY_DB);
-    const int32_t earlier_floor_db_q8 = self->peaks.floor_db_q8;
+    // Held baselines never saw a floor that rose meanwhile, so its fall is nothing to them.
+    const int32_t earlier_floor_db_q8 =
+        learn ? self->peaks.floor_db_q8
+              : fg_min(self->peaks.floor_db_q8, self->peaks.floor_base_db_q8);
     const int32_t floor_db_q8 =
         noise_floor_db_q8(self, learn, survey.change_db_q8, &survey.doubt_db_q8, features);
     const int32_t fall_db_q8 = earlier_floor_db_q8 - self->peaks.floor_db_q8;

@@ -279,9 +279,12 @@ static void compare_code_and_carrier(fg_monitor_t *self, bool learn, int16_t *fe
     // A slope that was taken off is itself uncertain, and its error is common to all.
     const int32_t slope_error_cm =
         slope_mm_s != 0 && slope_mm_s != INT32_MIN ? 1500 / ranges->slope_age : 0;
-    // A few signals can agree by chance, so the error is never taken as less than usual.
+    // A few signals can agree by chance, so the error is never taken as less than usual, and
+    // falls no faster than the drifts forget.
+    ranges->recent_error_cm = fg_narrow(
+        fg_max(drift.error_cm, ranges->recent_error_cm * (DRIFT_WINDOWS - 1) / DRIFT_WINDOWS));
     features[FG_FEATURE_CODE_CARRIER_ERROR_CM] =
-        fg_narrow(fg_max(drift.error_cm, ranges->error_cm) + slope_error_cm);
+        fg_narrow(fg_max(ranges->recent_error_cm, ranges->error_cm) + slope_error_cm);
     if (learn) {
         ranges->error_cm =
             fg_narrow(fg_learn(ranges->error_cm, drift.error_cm, ranges->error_age, 5));

@@ -142,16 +142,13 @@ static void compare_motion(fg_solution_t *self, bool strong, int16_t *features) 
         features[FG_FEATURE_POSITION_JUMP_M] = (int16_t)jump_m;
         features[FG_FEATURE_POSITION_DRIFT_M] = (int16_t)length_m(self->drift_mm);
         // The accuracy counts only before a jump, because a spoofer inflates it.
-        features[FG_FEATURE_FIX_STEADY_S] =
-            sound ? (int16_t)fg_max(self->steady, self->was_steady) : 0;
+        features[FG_FEATURE_FIX_STEADY_S] = sound ? self->steady : 0;
         steady =
             sound && jump_m * 1000 <= STEADY_MM &&
             ((self->present & FG_REPORT_ACCURACY) == 0U || self->accuracy_mm <= GOOD_ACCURACY_MM);
     } else {
         memset(self->drift_mm, 0, sizeof self->drift_mm);
     }
-    // A code loop can take two windows over one jump.
-    self->was_steady = features[FG_FEATURE_FIX_STEADY_S] > 0 ? self->steady : 0U;
     self->steady = steady ? fg_older(self->steady) : 0U;
     // The first fixes after an outage can be far off by themselves; one that stays there is not.
     if (self->steady >= ANCHOR_WINDOWS) {

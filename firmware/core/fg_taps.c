@@ -9,7 +9,7 @@
 #define MAX_SHAPE_Q12 4096
 #define SETTLING_WINDOWS 1U
 #define MATURE_WINDOWS 5U
-#define FREE_WINDOWS 10U
+#define FREE_WINDOWS 30U
 #define SEARCH_WINDOWS 10U // A search is news for this long.
 #define MIN_SAMPLES 25U
 #define SHAPE_STEP_Q12 4
@@ -17,7 +17,6 @@
 // Twist and beat keep step by chance once in 400 windows at three standard errors.
 #define BEAT_ERRORS 3
 #define BEAT_SWINGS 4U // Twice a second: faster than scintillation, a turn or a passing shadow.
-#define MIN_FITTED 6   // Three unknowns, and as many to check them by.
 
 static uint32_t power(const int16_t *tap) {
     return (uint32_t)(tap[0] * tap[0]) + (uint32_t)(tap[1] * tap[1]);
@@ -144,65 +143,6 @@ static int32_t bend_q8(fg_tap_channel_t *channel, int32_t noise, bool learn, boo
     return change_q12 * 256 / tolerance_q12;
 }
 
-/// Of an angle in 256ths of a turn, within 0.01.
-static int32_t sine_q8(uint32_t angle_q8) {
-    const int32_t half_q7 = (int32_t)(angle_q8 & 127U);
-    const int32_t size_q12 = half_q7 * (128 - half_q7);
-    // A parabola, bent towards the sine.
-    return (size_q12 * (12698 + size_q12 * 9 / 10) >> 18U) * ((angle_q8 & 128U) != 0U ? -1 : 1);
-}
-
-/// Takes from `values` their least-squares multiple of `along`. Returns the sum of squares left.
-static uint32_t remove_part(const int16_t *along, int16_t *values, int32_t count) {
-    int32_t product = 0;
-    int32_t norm = 1;
-    uint32_t squares = 0U;
-    for (int32_t i = 0; i < count; i++) {
-        product += along[i] * values[i];
-        norm += along[i] * along[i];
-    }
-    const int32_t multiple_q8 = fg_limit(product / (norm / 256 + 1), 1 << 20);
-    for (int32_t i = 0; i < count; i++) {
-        values[i] = (int16_t)fg_limit(values[i] - multiple_q8 * along[i] / 256, 8000);
-        squares += (uint32_t)(values[i] * values[i]);
-    }
-    return squares;
-}
-
-/// A push of the position moves each satellite's code by the cosine of its angle to the push.
-/// Reflections move each as they please.
-static void fit_push(const fg_monitor_t *self, int16_t *features) {
-    int16_t columns[4][FG_MAX_TAP_CHANNELS]; // Common, east, north, and the drift in cm.
-    int32_t count = 0;
-    for (const fg_tap_channel_t *channel = self->tap_channels;
-         channel < self->tap_channels + FG_MAX_TAP_CHANNELS; channel++) {
-        if (channel->track != 0U) {
-            const fg_track_t *track = &self->tracks[channel->track - 1U];
-            if (track->idle == 0U && track->range.strong && track->range.age > MATURE_WINDOWS &&
-                track->elevation_deg >= 0) {
-                const int32_t level_q8 =
-                    sine_q8(64U + (uint32_t)track->elevation_deg * 182U / 256U);
-                columns[0][count] = 128;
-                columns[1][count] = (int16_t)(level_q8 * sine_q8(channel->azimuth_q8) / 512);
-                columns[2][count] = (int16_t)(level_q8 * sine_q8(channel->azimuth_q8 + 64U) / 512);
-                columns[3][count++] = (int16_t)fg_limit(track->range.drift_cm, 8000);
-            }
-        }
-    }
-    if (count >= MIN_FITTED) {
-        uint32_t left[3];
-        for (int32_t along = 0; along < 3; along++) {
-            for (int32_t column = along + 1; column < 4; column++) {
-                left[along] = remove_part(columns[along], columns[column], count);
-            }
-        }
-        const uint32_t explained = left[0] > left[2] ? left[0] - left[2] : 0U;
-        features[FG_FEATURE_CODE_CARRIER_PUSH_CM] = (int16_t)fg_sqrt(explained / (uint32_t)count);
-        features[FG_FEATURE_CODE_CARRIER_MISFIT_CM] =
-            (int16_t)fg_sqrt(left[2] / (uint32_t)(count - 3));
-    }
-}
-
 /// False if its track has gone, or has been given to another signal.
 static bool keep(fg_monitor_t *self, fg_tap_channel_t *channel) {
     fg_track_t *track = &self->tracks[channel->track - 1U];
@@ -219,6 +159,9 @@ static bool keep(fg_monitor_t *self, fg_tap_channel_t *channel) {
 
 void fg_taps_close(fg_monitor_t *self, fg_baselines_t baselines, int16_t *features) {
     fg_top_t rivals = {{0}};
+    fg_top_t rises = {{0}};
+    fg_fit_t drifts = {0};
+    fg_fit_t levels = {0};
     int32_t count = 0;
     int32_t bend_sum_q8 = 0;
     int32_t bent = 0;
@@ -238,7 +181,12 @@ void fg_taps_close(fg_monitor_t *self, fg_baselines_t baselines, int16_t *featur
             doubled += channel->search == FG_SEARCH_TWO_PEAKS;
         }
         if (channel->count >= MIN_SAMPLES) {
-            const int32_t noise = noise_q12(&self->tracks[channel->track - 1U]);
+            const fg_track_t *track = &self->tracks[channel->track - 1U];
+            const int32_t noise = noise_q12(track);
+            const int32_t change_db_q8 =
+                fg_limit(fg_db_q8((channel->highest_prompt + channel->lowest_prompt) / 2U) -
+                             fg_db_q8(channel->base_prompt),
+                         FG_DB(6));
             const bool mature = channel->age >= MATURE_WINDOWS;
             const int32_t rival = rival_q8(channel, noise);
             const int32_t bend = bend_q8(channel, noise, baselines != FG_BASELINES_HOLD,
@@ -250,6 +198,12 @@ void fg_taps_close(fg_monitor_t *self, fg_baselines_t baselines, int16_t *featur
                 rival_sum_q8 += fg_min(rival, 256);
                 rivalled += rival > FG_REFLECTION_SHARE;
                 fg_top_offer(&rivals, rival);
+                fg_top_offer(&rises, change_db_q8);
+                fg_fit_add(&levels, track->elevation_deg, channel->azimuth_q8, change_db_q8);
+                if (track->range.strong && track->range.age > MATURE_WINDOWS) {
+                    fg_fit_add(&drifts, track->elevation_deg, channel->azimuth_q8,
+                               track->range.drift_cm);
+                }
             }
         }
         memset(channel->shape_sums_q12, 0, sizeof channel->shape_sums_q12);
@@ -265,7 +219,9 @@ void fg_taps_close(fg_monitor_t *self, fg_baselines_t baselines, int16_t *featur
         features[FG_FEATURE_RIVAL_SHARE] = (int16_t)(rival_sum_q8 / count);
         features[FG_FEATURE_RIVAL_FOURTH_SHARE] = rivals.db_q8[3];
         features[FG_FEATURE_RIVALLED_SHARE] = (int16_t)(rivalled * 256 / count);
-        fit_push(self, features);
+        features[FG_FEATURE_LEVEL_THIRD_RISE_DB] = rises.db_q8[2];
+        fg_fit_solve(&levels, &features[FG_FEATURE_LEVEL_TILT_DB]);
+        fg_fit_solve(&drifts, &features[FG_FEATURE_CODE_CARRIER_PUSH_CM]);
     }
     if (searched >= FG_MIN_SATELLITES) {
         features[FG_FEATURE_SECOND_PEAK_COUNT] = (int16_t)doubled;
