@@ -1,6 +1,7 @@
 """Every built-in scenario as I/Q through `replay`: when it alarms, and when its fix is 10 m off."""
 
 import json
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -22,7 +23,7 @@ SEEDS = 2
 
 def alarm_s(name: str, seed: int, observations: Path) -> float:
     making = f"simulate {name} --level iq --out - --duration {DURATION_S} --seed {seed}".split()
-    replaying = [*"replay - --format ci16_le --rate 4e6 --json --out".split(), str(observations)]
+    replaying = shlex.split(f"replay - --format ci16_le --rate 4e6 --json --out '{observations}'")
     with subprocess.Popen(COMMAND + making, stdout=subprocess.PIPE) as maker:
         done = subprocess.run(COMMAND + replaying, stdin=maker.stdout, stdout=subprocess.PIPE)
     events = json.loads(done.stdout)["events"]
@@ -52,11 +53,10 @@ if __name__ == "__main__":
                 found_s = alarm_s(name, seed, path)
                 if attack := scenario.attack:
                     by_s = moved_s(scenario, seed, path, attack.start_s)
-                    timely = found_s <= (by_s + JUMP_DEADLINE_S if attack.jumps else by_s)
-                    results.append(
-                        f"alarm {found_s - attack.start_s:4.1f} s, 10 m {by_s - attack.start_s:4.1f} s"
-                        + ("" if timely and found_s >= attack.start_s else " MISSED")
-                    )
+                    found_s, by_s = found_s - attack.start_s, by_s - attack.start_s
+                    timely = 0 <= found_s <= (by_s + JUMP_DEADLINE_S if attack.jumps else by_s)
+                    verdict = "in time" if timely else "MISSED"
+                    results.append(f"alarm {found_s:4.1f} s, 10 m {by_s:4.1f} s, {verdict}")
                 else:
                     results.append("no alarm" if found_s == np.inf else f"FALSE at {found_s} s")
             print(f"{name:18}", "; ".join(results), flush=True)

@@ -44,7 +44,7 @@ def test_built_in_scenarios(name, receiver, tmp_path):
 @pytest.mark.parametrize("name", ["overpowered", "carrier-aligned", "gain-steps", "multipath"])
 def test_any_rate(name, record_hz, tmp_path):
     scenario = replace(BUILT_IN[name], receiver=Receiver(record_hz=record_hz))
-    assert judge_row(simulate(scenario, 0, tmp_path, Form.DUMPS), load_model()).failure is None
+    assert judge_row(simulate(scenario, 1, tmp_path, Form.DUMPS), load_model()).failure is None
 
 
 def test_same_seed_same_recording():

@@ -1,10 +1,23 @@
 """Writing files so that a crash leaves the old one or the new one, never half of either."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+from fixguard.errors import FixguardError
+
+
+def check_room(path: Path, size_bytes: int) -> None:
+    folder = next(folder for folder in path.resolve().parents if folder.exists())
+    free_bytes = shutil.disk_usage(folder).free
+    if size_bytes > free_bytes:
+        raise FixguardError(
+            f"{path}: the output needs {size_bytes / 1e6:,.0f} MB of disk space, and"
+            f" {free_bytes / 1e6:,.0f} MB are free; make it shorter, or write it to a pipe"
+        )
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fixguard.files import check_room
 from fixguard.manifest import Row, save_manifest
 from fixguard.parallel import Workers
 from fixguard_hil.correlators import Simulator
@@ -29,7 +30,7 @@ from fixguard_hil.scenario import (
     Vibration,
     Wander,
 )
-from fixguard_hil.simulate import Form, check_room, simulate
+from fixguard_hil.simulate import Form, simulate
 
 MANIFEST = "MANIFEST.tsv"
 DURATION_S = 80.0
@@ -55,8 +56,8 @@ def _receiver(rng: np.random.Generator) -> Receiver:
     extended = rng.random() < 0.35
     return Receiver(
         channels=int(rng.integers(6, 13)),
-        zenith_cn0_dbhz=rng.uniform(46, 52),
-        horizon_loss_db=rng.uniform(5, 11),
+        zenith_cn0_dbhz=rng.uniform(47, 53),
+        horizon_loss_db=rng.uniform(9, 17),  # Recorded open skies spread by 3 to 6 dB.
         ripple_db=rng.uniform(0.1, 0.9),
         gain_db=rng.uniform(-12, 12),
         agc=rng.random() < 0.4,

@@ -18,6 +18,7 @@ from fixguard_hil.gps.solver import solve
 from fixguard_hil.propagation import crosstalk, propagate, signal_power_hz
 from fixguard_hil.receiver import loops
 from fixguard_hil.receiver.loops import QUARTER_S, QUARTERS
+from fixguard_hil.receiver.sky import APART_CHIPS, APART_HZ
 from fixguard_hil.scenario import Scenario
 
 STEPS_PER_FIX = 5
@@ -27,15 +28,15 @@ ACQUIRED_HZ = 10 ** (35 / 10)
 ACQUISITION_STEPS = 15
 SETTLING_BITS = 5
 SEARCH_STEPS = 200
-APART_CHIPS = 1.5
-APART_HZ = 500.0
+URGENT_STEPS, URGENT_DB = 25, 3.0  # A channel whose C/N0 has moved so far is searched sooner.
 SEGMENTS = round(1 / TAP_SPACING_CHIPS)
 
 STATE = np.dtype(
     [
         ("code_m", "f8"),
         ("carrier_m", "f8"),
-        ("path", "i8"),  # The one that was acquired.
+        ("searched", "i8"),  # The step of the latest search for a second peak.
+        ("searched_dbhz", "f8"),
         ("tracking", "?"),
         ("resume", "i8"),  # The step at which to search next.
     ]
@@ -89,7 +90,7 @@ def _track(
                 state["resume"] = step + ACQUISITION_STEPS
             if step < state["resume"]:
                 continue
-            state["tracking"], state["path"] = True, best
+            state["tracking"], state["searched"], state["searched_dbhz"] = True, step, 0.0
             state["code_m"] = range_m[step] + delay_m[best, step] + rng.normal(0.0, 20.0)
             state["carrier_m"] = range_m[step] + phase_rad[best, step] / RAD_PER_M
             loops.start(loop, -(speed_m_s + turns[best] / RAD_PER_M) / L1_WAVELENGTH_M)
@@ -148,7 +149,9 @@ def _track(
             channel["range_rate_m_s"] = -loop["doppler_hz"] * L1_WAVELENGTH_M
             for tap in range(TAPS):
                 channel["taps"][tap] = taps[tap]
-            if (step + prn * 17) % SEARCH_STEPS == 0:
+            urgent = abs(loop["cn0_dbhz"] - state["searched_dbhz"]) > URGENT_DB
+            if step - state["searched"] >= (URGENT_STEPS if urgent else SEARCH_STEPS):
+                state["searched"], state["searched_dbhz"] = step, loop["cn0_dbhz"]
                 other_hz = 0.0
                 for path in range(paths):
                     off_hz = (speed_m_s + turns[path] / RAD_PER_M) / L1_WAVELENGTH_M

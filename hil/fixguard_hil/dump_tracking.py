@@ -56,7 +56,7 @@ def track(
     rest = math.sqrt(own * own - shared * shared)
 
     code_m = code_rate_m_s = slip_m_s = carrier_rad = rate_rad_s = 0.0
-    loop_rad_s = loop_rad_s2 = signal = floor = 0.0
+    loop_rad_s = loop_rad_s2 = signal = floor = cn0_dbhz = 0.0
     resume_step = int(rng.uniform(5, 150))
     tracking = False
     for step in range(steps):
@@ -74,10 +74,12 @@ def track(
             slip_m_s = loop_rad_s2 = 0.0
             signal = amplitude[path, step] * math.sqrt(2 * MS)
             floor = noise[step]
+            cn0_dbhz = 10 * math.log10(max(amplitude[path, step] ** 2 / floor, 1.0))
             tracking = True
 
         sigma = math.sqrt(noise[step])
         early = prompt = late = latest = 0j
+        second_moment = fourth_moment = 0.0
         for ms in range(STEP_MS):
             part = (ms + 0.5) / STEP_MS
             true_m = range_m[step] + speed_m_s * (ms + 0.5) * MS
@@ -101,6 +103,9 @@ def track(
                     latest += phasor * _correlation(offset_chips)
                     late += phasor * _correlation(offset_chips - spacing_chips)
             prompt += latest
+            power = latest.real**2 + latest.imag**2
+            second_moment += power / STEP_MS
+            fourth_moment += power * power / STEP_MS
             code_m += code_rate_m_s * MS
             carrier_rad += rate_rad_s * MS
             signal += (abs(latest.real) - signal) / 500
@@ -122,13 +127,15 @@ def track(
                     out[step, LATE] = late_size
                 early = prompt = late = 0j
 
-        # Noise alone has a mean |I| of 0.8 sigma.
-        cn0_dbhz = 10 * math.log10(max(signal * signal / floor - 0.3, 1e-3) / (2 * MS))
+        # GNSS-SDR's estimator, by the moments of twenty prompts, and its smoothing.
+        steady = math.sqrt(max(2 * second_moment**2 - fourth_moment, second_moment**2 / 10))
+        cn0_dbhz += (10 * math.log10(steady / (second_moment - steady) / MS) - cn0_dbhz) / 25
         out[step, IN_PHASE], out[step, QUADRATURE] = latest.real, latest.imag
         out[step, CODE_M], out[step, CODE_RATE_M_S] = code_m, code_rate_m_s
         out[step, CARRIER_RAD], out[step, RATE_RAD_S] = carrier_rad, rate_rad_s
         out[step, CN0] = cn0_dbhz
-        if cn0_dbhz < LOST_DBHZ:
+        # Noise alone has a mean |I| of 0.8 sigma.
+        if (signal * signal / floor - 0.3) / (2 * MS) < 10 ** (LOST_DBHZ / 10):
             tracking = False
             resume_step = step + REACQUISITION_MS // STEP_MS
     return out

@@ -131,6 +131,11 @@ def _frame(
     return at
 
 
+def size_bytes(duration_s: float, channels: int) -> int:
+    """With every channel busy."""
+    return round(duration_s / EPOCH_S + 1) * (8 + HEAD.itemsize + channels * CHANNEL.itemsize)
+
+
 def encode(epochs: Epochs) -> bytes:
     heads = _heads(epochs.heads)
     channels = _channels(epochs.channels, epochs.heads["power_db"])

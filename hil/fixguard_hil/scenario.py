@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 MAX_DURATION_S = 3600
+MAX_CHANNELS = 16
 MOVED_M = 10.0
 JUMP_DEADLINE_S = 2.0
 
@@ -24,9 +25,9 @@ def one_of(*choices: float) -> Any:
 
 @dataclass(frozen=True)
 class Receiver:
-    channels: int = within(1, 16, 12)
-    zenith_cn0_dbhz: float = within(30, 56, 48)
-    horizon_loss_db: float = within(0, 20, 8)
+    channels: int = within(1, MAX_CHANNELS, 12)
+    zenith_cn0_dbhz: float = within(30, 56, 50)
+    horizon_loss_db: float = within(0, 25, 11)
     ripple_db: float = within(0, 3, 0.4)  # Slow wander, from the ground and the antenna.
     gain_db: float = within(-20, 20, 0)
     agc: bool = False

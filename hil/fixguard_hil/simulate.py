@@ -3,7 +3,6 @@
 import io
 import json
 import math
-import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -14,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from fixguard.errors import FixguardError
-from fixguard.files import replacing, write_atomically
+from fixguard.files import check_room, replacing, write_atomically
 from fixguard.manifest import Label, Row, save_manifest
 from fixguard.observations import L1_HZ, Batch
 from fixguard.readers import OBSERVATIONS, ReceiverLog, open_recording
@@ -25,7 +24,7 @@ from fixguard_hil.arrivals import STEP_S, Arrivals
 from fixguard_hil.correlators import Simulator
 from fixguard_hil.gps.earth import to_geodetic
 from fixguard_hil.propagation import propagate
-from fixguard_hil.scenario import Attack, Scenario
+from fixguard_hil.scenario import MAX_CHANNELS, Attack, Scenario
 from fixguard_hil.scenario_file import EVENTS
 from fixguard_hil.synthesis import Synthesiser
 from fixguard_hil.ublox.messages import render_ubx
@@ -34,7 +33,7 @@ LABELS = "labels.tsv"
 TRUTH = "truth.tsv"
 STANDARD_OUTPUT = Path("-")
 TRUTH_STEPS = 10
-UBX_BYTES_S = 6000  # With 16 channels.
+UBX_BYTES_S = 6000  # At most.
 EVIDENT_S = 3  # Two windows running, and the rest of the one in which it began.
 
 
@@ -62,13 +61,14 @@ def stream(scenario: Scenario, seed: int, form: Form) -> Stream:
         blocks = Synthesiser(arrivals, receiver, count, int(rng.integers(2**62)))
         return Stream(arrivals, 4 * count, (block.data for block in blocks))
     if form is Form.UBX:
-        # A u-blox reports what its AGC has done, which it takes from the power before it.
-        simulator = Simulator(replace(scenario, receiver=replace(receiver, agc=False)), seed)
+        # A u-blox has a channel for every satellite, and its AGC reports the power before it.
+        receiver = replace(receiver, channels=MAX_CHANNELS, agc=False)
+        simulator = Simulator(replace(scenario, receiver=receiver), seed)
         size_bytes = math.ceil(scenario.duration_s) * UBX_BYTES_S
         return Stream(simulator.arrivals, size_bytes, render_ubx(simulator))
     simulator = Simulator(scenario, seed)
-    frame_bytes = 8 + frames.HEAD.itemsize + simulator.channels * frames.CHANNEL.itemsize
-    return Stream(simulator.arrivals, simulator.steps * frame_bytes, map(frames.encode, simulator))
+    size_bytes = frames.size_bytes(scenario.duration_s, simulator.channels)
+    return Stream(simulator.arrivals, size_bytes, map(frames.encode, simulator))
 
 
 def batches(scenario: Scenario, seed: int, form: Form) -> Iterator[Batch]:
@@ -139,16 +139,6 @@ def _sigmf_meta(scenario: Scenario, seed: int) -> bytes:
         "annotations": annotations,
     }
     return json.dumps(meta, indent=2).encode() + b"\n"
-
-
-def check_room(path: Path, size_bytes: int) -> None:
-    folder = next(folder for folder in path.resolve().parents if folder.exists())
-    free_bytes = shutil.disk_usage(folder).free
-    if size_bytes > free_bytes:
-        raise FixguardError(
-            f"{path}: the output needs {size_bytes / 1e6:,.0f} MB of disk space, and"
-            f" {free_bytes / 1e6:,.0f} MB are free; make it shorter, or write it to a pipe"
-        )
 
 
 def _spare(paths: Iterable[Path], labels: Path) -> None:

@@ -302,7 +302,7 @@ def is_tlog(head: bytes) -> bool:
     return covered * 4 > len(head)
 
 
-def _lead_in_s(head: bytes) -> float:
+def lead_in_s(head: bytes) -> float:
     """From the first record to the first that tells the boot clock, by the log's own stamps."""
     stamps_s: list[float] = []
     for frame in Framer(TLOG_STAMP_BYTES).feed(head):
@@ -326,7 +326,7 @@ class TelemetryLog(Recording):
         framer, reader = Framer(TLOG_STAMP_BYTES), VehicleReader()
         for number, chunk in enumerate(self._chunks(self._path)):
             if number == 0:
-                reader.out.now_s = _lead_in_s(chunk)
+                reader.out.now_s = lead_in_s(chunk)
             yield from reader.read(framer.feed(chunk))
         yield from reader.read(framer.feed(b"", last=True))
         self.damage.bytes, self.damage.places = framer.damage.bytes, framer.damage.places

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from fixguard.errors import FixguardError
-from fixguard.readers.mavlink import TLOG_STAMP_BYTES, VehicleReader, _lead_in_s, is_tlog
+from fixguard.readers.mavlink import TLOG_STAMP_BYTES, VehicleReader, is_tlog, lead_in_s
 from fixguard.readers.mavlink_frames import Framer
 from fixguard.readers.receiver import ReceiverStream
 from fixguard.readers.recording import Source, read_head
@@ -128,7 +128,7 @@ class _Log(Source):
         framer, reader, t_s = Framer(TLOG_STAMP_BYTES), VehicleReader(), 0.0
         for number, chunk in enumerate(self._chunks(self._path)):
             if number == 0:
-                reader.out.now_s = _lead_in_s(chunk)
+                reader.out.now_s = lead_in_s(chunk)
             for frame in framer.feed(chunk):
                 for _ in reader.read([frame]):
                     pass
