@@ -38,8 +38,8 @@ class Sky:
     missed: dict[int, tuple[int, Peak]] = field(default_factory=dict)  # Since when, and as what.
     _turn: int = 0
     _had_enough: bool = True
-    _swept: int = -SURVEY_PERIOD
-    _signs_of_life: bool = False
+    _sweep_due: bool = False
+    _restless_from: int = 0
 
     def _in_turn(self, prns: list[int]) -> list[int]:
         self._turn = next((prn for prn in prns if prn > self._turn), prns[0] if prns else 0)
@@ -51,11 +51,10 @@ class Sky:
         due = [prn for prn, (since, _) in self.missed.items() if index - since in RETRIES]
         absent = [prn for prn in range(1, PRNS + 1) if prn not in taken] if room else []
         enough, surveying = len(taken) >= ENOUGH, index % SURVEY_PERIOD == SURVEY_PERIOD - 1
-        if absent and (self._had_enough > enough or self._signs_of_life):
-            self._swept = index
-        else:
+        # The second block too, as many a recording opens with a radio that is still settling.
+        if enough or not (self._had_enough or self._sweep_due or index == 1):
             absent = self._in_turn(absent) if surveying or not enough else []
-        self._had_enough, self._signs_of_life = enough, False
+        self._had_enough, self._sweep_due = enough, False
         requests: Requests = dict.fromkeys(due + absent)
         for slot, peak in sound.items():
             if surveying and (slot - index // SURVEY_PERIOD) % SURVEYS_A_ROUND == 0:
@@ -64,7 +63,8 @@ class Sky:
 
     def note_find(self, index: int) -> None:
         """Where there were too few, one satellite's return suggests that others are back."""
-        self._signs_of_life = not self._had_enough and index - self._swept >= SURVEY_PERIOD
+        if not self._had_enough and index >= self._restless_from:
+            self._sweep_due, self._restless_from = True, index + SURVEY_PERIOD
 
     def look(
         self,
