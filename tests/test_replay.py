@@ -117,7 +117,7 @@ def assert_sky(result, sky, offset_hz=0):
 
 @settings(max_examples=20)
 @given(
-    st.sampled_from([2_046_000, RATE_HZ, 4_000_000, 6_999_000]),
+    st.sampled_from([2_048_000, RATE_HZ, 4_000_000, 6_999_000]),
     st.integers(1, 32),
     st.floats(-14_000, 14_000),
     st.floats(1e-4, 1e-3),
@@ -132,8 +132,16 @@ def test_taps_are_those_of_a_plain_correlator(rate_hz, prn, doppler_hz, start_s)
     for tap, lag_s in zip(taps, TAP_OFFSETS_CHIPS / CHIP_RATE_HZ, strict=True):
         product = signal * carrier.conj() * replica(prn, start_s + lag_s, count, rate_hz)
         expected = product[(since_s >= lag_s) & (since_s < lag_s + 2e-3)].mean()
-        # At two samples a chip every edge falls alike, and a tap may be read half a chip away.
-        assert abs(tap - expected) < (0.5 if rate_hz == 2_046_000 else 0.015)
+        assert abs(tap - expected) < 0.015
+
+
+@pytest.mark.parametrize("rate_hz", [2.046e6, 8.184e6])
+def test_ranges_are_smooth_with_whole_samples_in_a_chip(sky, rate_hz):
+    result, receiver = replayed(simulated(5, rate_hz=rate_hz), rate_hz=rate_hz)
+    late = receiver.channels[150:, : len(sky)]
+    parted_m = (late["range_m"] - late["carrier_m"])[-50:]
+    assert np.median(parted_m.std(axis=0)) < 2
+    assert (result.drops_s, receiver.oscillator) == ([], (1, 0))
 
 
 def test_real_captures_yield_their_satellites_and_no_others(corpus):

@@ -90,8 +90,9 @@ def _sigmf_fields(text: bytes) -> dict[str, Any]:
         fields = {**document["global"], **segments[0]}
         tunings = {segment.get("core:frequency") for segment in segments} - {None}
         for name in ("sample_rate", "frequency", "header_bytes", "trailing_bytes", "num_channels"):
-            if not 0 <= fields.get(f"core:{name}", 0) < 2**63:
-                raise ValueError(f"core:{name} is out of range")
+            value = fields.get(f"core:{name}", 0)
+            if not isinstance(value, int | float) or not 0 <= value < 2**63:
+                raise ValueError(f"core:{name} must be a number, not {json.dumps(value):.40}")
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise FixguardError(f"its SigMF metadata is damaged: {error}") from None
     if len(tunings) > 1:

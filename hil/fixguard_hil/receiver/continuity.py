@@ -15,6 +15,7 @@ import numpy as np
 from fixguard.observations import LIGHT_M_S, Records
 from fixguard_hil.epochs import EPOCH_S, PROMPT, Epochs
 from fixguard_hil.gps.codes import CHIP_M
+from fixguard_hil.receiver.correlator import widest_gap
 from fixguard_hil.receiver.front_end import BLOCK_PERIODS
 from fixguard_hil.receiver.loops import code_error_chips
 from fixguard_hil.receiver.oscillator import Oscillator
@@ -24,6 +25,7 @@ MIN_SATELLITES = 3
 MIN_TO_TIME = 5  # Fewer can be fitted with some gap's length by chance.
 MAX_GAP_S = 5.0
 MULTIPATH_M = 4.0  # How far a tracking loop and a fresh measurement disagree, beyond their noise.
+ALIASING = 0.1  # What it adds, in samples, where every chip begins at the same place in one.
 MAX_MISFIT = 2.5
 MAX_CHANGE_DB = 1.5
 MAX_CHANGE_HZ_S = 25.0  # Half a g.
@@ -54,9 +56,9 @@ def _compare(
     periods = np.array([new.start_s - old.start_s for old, new in pairs]) / period_s
     common = (periods[0] + 0.5) % 1 - 0.5
     shift_m = ((periods - common + 0.5) % 1 - 0.5 + common) * (LIGHT_M_S / 1000)
-    sigma_m = np.hypot(
-        [lag_sigma_chips(new.period_snr * new.periods) * CHIP_M for _, new in pairs], MULTIPATH_M
-    )
+    sample_m = LIGHT_M_S / sample_hz
+    noise_m = [lag_sigma_chips(new.period_snr * new.periods) * CHIP_M for _, new in pairs]
+    sigma_m = np.hypot(noise_m, MULTIPATH_M + ALIASING * widest_gap(sample_hz) * sample_m)
     weights = sigma_m**-2
 
     # While samples were missing, each range went on changing at its own rate.
@@ -80,7 +82,7 @@ def _compare(
     moved = [edge_moved(old, new, oscillator) for old, new in pairs if new.synced]
     if sum(moved) > 1 or gap_s > max(3 * gap_sigma_s, EPOCH_S / 2):
         return Finding.DROP
-    if abs(mean_m) > max(0.6 * LIGHT_M_S / sample_hz, 3 * float(weights.sum()) ** -0.5):
+    if abs(mean_m) > max(0.6 * sample_m, 3 * float(weights.sum()) ** -0.5):
         # A repeater makes signals late. A drop can seem to, but only if nearly a whole bit long.
         repeated = mean_m > 0 and len(moved) > 1 and gap_s < EPOCH_S / 2
         return Finding.CHANGE if repeated else Finding.DROP

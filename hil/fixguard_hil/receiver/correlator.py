@@ -50,6 +50,7 @@ class Grid(NamedTuple):
     origin_s: float
     period_samples: float
     tap_lags: NDArray[np.float64]  # By tap and bin; a fraction shares it between two lags.
+    dither: Singles  # By edge, in bins.
 
 
 @cache
@@ -59,9 +60,21 @@ def _tap_lags(grid_hz: float) -> NDArray[np.float64]:
     return np.asarray(whole + np.maximum((lowest - whole) * BINS - (BINS - 1), 0))
 
 
+def widest_gap(rate_hz: float) -> float:
+    """Between the places within a sample at which chips begin: all of it, at 4.092 Msps."""
+    return float(np.diff(np.sort(np.arange(CHIPS) * rate_hz / CHIP_RATE_HZ % 1), append=1).max())
+
+
+@cache
+def _dither(grid_hz: float) -> Singles:
+    """Spreads the edges evenly over that gap, or the taps would move only in jumps."""
+    golden = np.arange(MAX_EDGES) * (math.sqrt(5) - 1) / 2 % 1
+    return np.asarray((golden - 0.5) * widest_gap(grid_hz) * BINS, np.float32)
+
+
 def grid_of(block: Block) -> Grid:
-    lags = _tap_lags(block.grid_hz)
-    return Grid(block.sums, block.grid_hz, block.origin_s, block.sample_hz / 1000, lags)
+    tables = _tap_lags(block.grid_hz), _dither(block.grid_hz)
+    return Grid(block.sums, block.grid_hz, block.origin_s, block.sample_hz / 1000, *tables)
 
 
 @cache
@@ -99,14 +112,15 @@ def add_period(
             sign, before = -sign, after
 
     place = (start_s - grid.origin_s) * grid.rate_hz
-    first = int(place)
+    first = int(place) - 1  # So that no dithered place is negative.
     offset = np.float32((place - first) * BINS)
     step = np.float32(period_s * grid.rate_hz * BINS / CHIPS)
     angle = -math.tau * (cycles - math.floor(cycles))
     cosine, sine = np.float32(math.cos(angle)), np.float32(math.sin(angle))
     turned, places, lags, sums = replica["turned"], replica["places"], replica["lags"], grid.sums
+    dither = grid.dither
     for edge in range(MAX_EDGES):
-        places[edge] = np.int32(offset + step * chips[edge])
+        places[edge] = np.int32(offset + step * chips[edge] + dither[edge])
         turned[0, edge] = weights[0, edge] * cosine - weights[1, edge] * sine
         turned[1, edge] = weights[0, edge] * sine + weights[1, edge] * cosine
     if first >= CENTRE and first + period_s * grid.rate_hz + LANES < sums.shape[1]:
