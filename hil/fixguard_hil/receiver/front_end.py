@@ -105,7 +105,7 @@ class FrontEnd:
         self._sampling: Sampling = capture.sampling
         self._group = math.ceil(self._sampling.rate_hz / MAX_GRID_HZ)
         self.grid_hz = self._sampling.rate_hz / self._group
-        self.read_bytes = 0
+        self._read_bytes = 0
         dtype, most = self._sampling.dtype, (self._point(1) + 1) * self._group
         self._raw = np.empty(most * self._sampling.parts, dtype)
         self._zero = np.float32(2 ** (8 * dtype.itemsize - 1) if dtype.kind == "u" else 0)
@@ -122,11 +122,11 @@ class FrontEnd:
         values = self._group * self._sampling.parts
         room = self._raw[: points * values].view(np.uint8).data
         if self._capture.size_bytes is not None:
-            room = room[: self._capture.size_bytes - self.read_bytes]
+            room = room[: self._capture.size_bytes - self._read_bytes]
         filled = 0
         while filled < len(room) and (got := stream.readinto(room[filled:])):
             filled += got
-        self.read_bytes += filled
+        self._read_bytes += filled
         raw = self._raw[: filled // (values * self._raw.itemsize) * values]
         return raw.astype(raw.dtype.newbyteorder("="), copy=False)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from fixguard.observations import LIGHT_M_S, Records
 from fixguard_hil.epochs import Epochs
+from fixguard_hil.frames import WEEK_MS
 from fixguard_hil.gps.message import (
     NUMBER,
     PREAMBLE,
@@ -17,7 +18,7 @@ from fixguard_hil.gps.message import (
 )
 from fixguard_hil.gps.solver import solve
 
-BIT_MS, WEEK_MS = 20, 604_800_000
+BIT_MS = 20
 MS_M = LIGHT_M_S / 1000
 NEAREST_MS = 68  # A signal's travel time from overhead.
 AGREED_MS = 30  # Travel times differ by less.

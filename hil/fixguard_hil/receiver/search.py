@@ -1,7 +1,7 @@
 """Searching every code phase and Doppler at once, by FFT.
 
 Rotating a code's spectrum by one bin is as good as moving the samples by a kilohertz. So one
-inverse transform, of sixteen lanes, tries sixteen Dopplers: eight times as fast as numpy's.
+inverse transform, of sixteen lanes, tries sixteen Dopplers, far sooner than numpy's would.
 """
 
 import math
