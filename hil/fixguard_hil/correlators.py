@@ -29,6 +29,8 @@ ACQUISITION_STEPS = 15
 SETTLING_BITS = 5
 SEARCH_STEPS = 200
 URGENT_STEPS, URGENT_DB = 25, 3.0  # A channel whose C/N0 has moved so far is searched sooner.
+# Over a whole bit, most of it comes in the rare moments when two Dopplers are whole kilohertz apart.
+TYPICAL_CROSSTALK = 0.45
 SEGMENTS = round(1 / TAP_SPACING_CHIPS)
 
 STATE = np.dtype(
@@ -73,6 +75,7 @@ def _track(
     sample_chips: float,
     rng: np.random.Generator,
     out: Records,
+    column: int,
 ) -> None:
     """Runs one channel on from the step `first`, a data bit a step."""
     taps = np.zeros(TAPS, np.complex64)
@@ -142,7 +145,7 @@ def _track(
         if loops.is_lost(loop):
             state["tracking"], state["resume"] = False, step + ACQUISITION_STEPS
         elif loop["bits"] >= SETTLING_BITS and loop["faint_bits"] <= 2:
-            channel = out[step - first]
+            channel = out[step - first, column]
             channel["prn"], channel["cn0_dbhz"] = prn, loop["cn0_dbhz"]
             channel["lock_s"], channel["range_m"] = loop["lock_s"], state["code_m"]
             channel["carrier_m"] = state["carrier_m"]
@@ -184,7 +187,7 @@ class Simulator:
 
         self._sample_chips = CHIP_RATE_HZ / receiver.sample_rate_hz
         signal_hz = signal_power_hz(arrivals)
-        self._noise = arrivals.noise + crosstalk(signal_hz)
+        self._noise = arrivals.noise + crosstalk(signal_hz) * TYPICAL_CROSSTALK
         power = arrivals.noise * receiver.sample_rate_hz + signal_hz * (1 - self._sample_chips / 3)
         self._gain = arrivals.gain / (np.sqrt(power / power[0]) if receiver.agc else 1)
         power *= 1 + rng.standard_normal(len(power)) / math.sqrt(receiver.sample_rate_hz * STEP_S)
@@ -235,7 +238,8 @@ class Simulator:
                 self._shake,
                 self._sample_chips,
                 self._rngs[row],
-                epochs.channels[:, row],
+                epochs.channels,
+                row,
             )
         heads, ends = epochs.heads, np.arange(first + 1, self.step + 1)
         heads["t_s"], heads["power_db"] = ends * STEP_S, self._power_db[first : self.step]
