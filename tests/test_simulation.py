@@ -83,7 +83,7 @@ def test_correlator_and_iq_levels_give_the_same_features():
     tolerances = {
         "cn0_top_db": 0.7,
         "cn0_change_db": 0.7,
-        "prompt_level_db": 0.7,
+        "prompt_level_db": 1.3,  # Crosstalk is white at one level, and slow at the other.
         "prompt_rise_db": 0.4,
         "power_rise_db": 0.05,
         "early_share": 0.02,

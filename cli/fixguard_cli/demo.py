@@ -21,6 +21,7 @@ from fixguard_hil.scenario_file import load_scenario
 from fixguard_hil.simulate import simulate
 
 RECORDINGS = 120
+TRAINING = ["--family", "logistic", "--family", "mlp-4", "--flash", "8K"]
 REPLAY_SPEED = 100
 
 
@@ -57,7 +58,8 @@ def run(args: Namespace) -> int:
         with counting("Simulating", RECORDINGS) as done:
             manifest = simulate_campaign(Path(scratch), RECORDINGS, 0, done)
         say("\n2. Training.")
-        if status := main(["train", str(manifest), "--out", str(out / "model.json")]):
+        outputs = ["--out", str(out / "model.json"), "--card", str(out / "model.html")]
+        if status := main(["train", str(manifest), *TRAINING, *outputs]):
             return status
     model = load_model(out / "model.json")
 

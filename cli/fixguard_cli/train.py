@@ -12,7 +12,7 @@ from fixguard.model_file import load_model, save_model
 from fixguard.parallel import workers
 from fixguard_cli.output import OK, counting, print_json, print_table, say
 from fixguard_train import findings
-from fixguard_train.budget import Budget, Cost
+from fixguard_train.budget import Budget
 from fixguard_train.candidates import choose
 from fixguard_train.dataset import Take, distinct, from_table, read_takes
 from fixguard_train.limits import calibrate
@@ -101,22 +101,6 @@ def _train(args: Namespace, plan: Plan) -> Outcome:
         "A table's model converts to C for your own tracking loops; scan and watch cannot run it."
     )
     return Outcome(fit([data], plan), [note])
-
-
-def train(
-    manifests: list[Path], out: Path, level: str | None, target: str
-) -> tuple[Training, Cost | None]:
-    """A quick search, for the demo."""
-    rows = distinct([row for path in manifests for row in load_manifest(path)])
-    plan = Plan(Budget(target), candidates=tuple(choose(("logistic", "mlp-4"))), progress=counting)
-    training = fit(datasets([*read_takes(rows, plan.pool)], [level] if level else []), plan)
-    save_model(training.model, out)
-    return training, training.cost
-
-
-def show(training: Training, cost: Cost | None, out: Path, target: str) -> None:
-    _show(Outcome(training))
-    say(f"Wrote {out}")
 
 
 def _show(outcome: Outcome) -> None:

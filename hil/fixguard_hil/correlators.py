@@ -29,8 +29,8 @@ ACQUISITION_STEPS = 15
 SETTLING_BITS = 5
 SEARCH_STEPS = 200
 URGENT_STEPS, URGENT_DB = 25, 3.0  # A channel whose C/N0 has moved so far is searched sooner.
-# Over a whole bit, most of it comes in the rare moments when two Dopplers are whole kilohertz apart.
-TYPICAL_CROSSTALK = 0.45
+# Over a whole bit, much of it comes in rare moments when two Dopplers are whole kilohertz apart.
+TYPICAL_CROSSTALK = 0.7
 SEGMENTS = round(1 / TAP_SPACING_CHIPS)
 
 STATE = np.dtype(

@@ -82,7 +82,7 @@ def batches(scenario: Scenario, seed: int, form: Form) -> Iterator[Batch]:
         yield from ReceiverLog(map(bytes, stream(scenario, seed, form).chunks), ReceiverStream())
 
 
-def _row(scenario: Scenario, path: Path) -> Row:
+def label_row(scenario: Scenario, path: Path) -> Row:
     attack = scenario.attack
     if attack is None:
         return Row(path, Label(scenario.label), "simulated")
@@ -193,7 +193,7 @@ def simulate(
         if form is Form.DUMPS:
             raise FixguardError("GNSS-SDR's dumps are several files, and cannot go to a pipe")
         _pour(stream(scenario, seed, form), out, on_progress)
-        return _row(scenario, out)
+        return label_row(scenario, out)
     in_folder = form is Form.DUMPS or (form is Form.TAPS and out.suffix != ".fgo")
     if in_folder:
         data, labels, truth = out / OBSERVATIONS, out / LABELS, out / TRUTH
@@ -215,7 +215,7 @@ def simulate(
         write_atomically(data.with_suffix(".sigmf-meta"), _sigmf_meta(scenario, seed))
     for path in set(earlier) - set(written) if in_folder else ():
         path.unlink()
-    row = _row(scenario, out if in_folder else data)
+    row = label_row(scenario, out if in_folder else data)
     save_manifest([row], labels)
     write_atomically(truth, _truth(scenario, arrivals), durable=False)
     return row
