@@ -10,6 +10,7 @@ from fixguard.files import write_atomically
 from fixguard_cli.output import ALARM, ERROR, OK, complain, counting, print_json, print_table, say
 from fixguard_cli.scan import chosen_model
 from fixguard_hil.rig.devices import Start, bench, daemon, parse_ports
+from fixguard_hil.rig.emulated import emulated
 from fixguard_hil.rig.results import Result, Status, junit
 from fixguard_hil.rig.runner import Rig
 from fixguard_hil.rig.suite import load_suite
@@ -25,12 +26,14 @@ FIGURES = {
 
 
 def _device(args: Namespace) -> tuple[str, Start]:
-    if args.port:
-        if args.model or args.no_model:
-            raise FixguardError("a device on serial ports has a model of its own")
-        return "bench", partial(bench, ports=parse_ports(args.port), reset=args.reset)
-    if args.reset:
+    if args.reset and not args.port:
         raise FixguardError("--reset goes with --port")
+    if (args.port or args.image) and (args.model or args.no_model):
+        raise FixguardError("an image or a device on serial ports has a model of its own")
+    if args.port:
+        return "bench", partial(bench, ports=parse_ports(args.port), reset=args.reset)
+    if args.image:
+        return "guard in QEMU", partial(emulated, image=args.image)
     chosen_model(args)  # So that a bad one is told once, and not for each case.
     options = ["--model", args.model.absolute()] if args.model else ["--no-model"] * args.no_model
     return "daemon", partial(daemon, options=options)

@@ -11,7 +11,9 @@ def add(commands: Commands) -> None:
     sub.add_argument("--junit", type=Path, metavar="F.xml", help="also write JUnit XML")
     sub.add_argument("--only", metavar="TEXT", help="only the cases whose names hold this")
     sub.add_argument("--out", type=Path, metavar="DIR", help="keep each case's logs here")
-    sub.add_argument(
+    devices = sub.add_mutually_exclusive_group()
+    devices.add_argument("--image", type=Path, metavar="F.elf", help="test the guard, in QEMU")
+    devices.add_argument(
         "--port",
         action="append",
         default=[],
