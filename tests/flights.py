@@ -49,6 +49,7 @@ class Flight:
         self.north_m = 0.0
         self.speed_m_s = 10.0
         self.has_fix = True
+        self.used = 14
         self.clock_ns = 250_000.0
         self.uptime_s = 100.0
         self.agc = 5000
@@ -113,7 +114,7 @@ class Flight:
 
     def _pvt(self):
         latitude = round((50 + self.north_m / METRES_PER_DEGREE) * 1e7)
-        fix = bytes([3 * self.has_fix, self.has_fix, 0, 14])
+        fix = bytes([3 * self.has_fix, self.has_fix, 0, self.used])
         place = struct.pack("<4i2Ii", 10**8, latitude, 0, 0, 900, 1500, round(self.speed_m_s * 1e3))
         return ubx(0x0107, self._stamp() + bytes(16) + fix + place + bytes(40))
 

@@ -203,6 +203,23 @@ def test_fix_returning_after_an_outage(flight, moved_m, alarm):
     assert (flight.cruise(15).alarm is not None) is alarm
 
 
+@pytest.mark.parametrize(("returns", "alarm"), [(True, False), (False, True)])
+def test_jump_while_the_fix_is_poor_counts_only_if_it_stays(flight, returns, alarm):
+    flight.used = 5
+    flight.north_m += 600
+    flight.cruise(2)
+    flight.north_m -= 600 * returns
+    flight.cruise(1).used = 14
+    assert (flight.cruise(4).alarm is not None) is alarm
+
+
+def test_dash_while_the_fix_is_poor_is_no_jump(flight):
+    flight.used, flight.speed_m_s = 5, 60
+    flight.cruise(20).speed_m_s = 10
+    flight.used = 14
+    assert flight.cruise(10).alarm is None
+
+
 def test_receivers_own_flag_is_only_suspicion(flight):
     flight.spoofing_flag = 3
     assert flight.cruise(10).states == ["trusted", "suspect"]

@@ -83,17 +83,19 @@ def test_correlator_and_iq_levels_give_the_same_features():
     tolerances = {
         "cn0_top_db": 0.7,
         "cn0_change_db": 0.7,
-        "prompt_level_db": 1.3,  # Crosstalk is white at one level, and slow at the other.
-        "prompt_rise_db": 0.4,
+        "level_third_rise_db": 0.4,
         "power_rise_db": 0.05,
         "early_share": 0.02,
         "late_share": 0.02,
-        "risen_share": 0.12,
         "bend_share": 0.07,
         "rival_share": 0.07,
     }
-    for span in (slice(10, 16), slice(19, 24), slice(26, 32)):
-        for name, tolerance in tolerances.items():
+    # These rest on the noise floor, and a spoofer's crosstalk is white only at correlator level.
+    clean = {"prompt_level_db": 0.4, "prompt_rise_db": 0.2, "risen_share": 0.05}
+    attacked = {"prompt_level_db": 1.5}
+    for first, end, floored in [(10, 16, clean), (19, 24, attacked), (26, 32, attacked)]:
+        span = slice(first, end)
+        for name, tolerance in (tolerances | floored).items():
             ours, theirs = (np.nanmean(rows[span, FEATURE_IDS[name]]) / 256 for rows in (taps, iq))
             assert ours == pytest.approx(theirs, abs=tolerance), (name, span)
 

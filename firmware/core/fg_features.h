@@ -39,7 +39,7 @@ typedef enum {
     FG_FEATURE_FIX_STEADY_S = 20,     ///< How long the fix had been good before this second.
     FG_FEATURE_POSITION_JUMP_M = 21,  ///< This second's movement that velocity does not explain.
     FG_FEATURE_POSITION_DRIFT_M = 22, ///< The same, summed over eight seconds or so.
-    FG_FEATURE_POSITION_LEAP_M = 23,  ///< After an outage, beyond what the vehicle could travel.
+    FG_FEATURE_POSITION_LEAP_M = 23,  ///< After lost or poor fixes, beyond what it could travel.
     FG_FEATURE_CLOCK_STEP_M = 24,
     FG_FEATURE_TIME_STEP_S = 25,
 

@@ -152,6 +152,7 @@ typedef struct {
     fg_clock_t clock;
     fg_clock_t previous_clock;
     int32_t drift_mm[3];
+    int32_t astray_mm[3]; ///< Movement since the anchor that velocity does not explain.
     uint32_t accuracy_mm;
     int16_t time_step_s;
     uint16_t present; ///< FG_REPORT_* bits seen in this window.
@@ -160,6 +161,7 @@ typedef struct {
     uint8_t steady;
     bool had_fix; ///< At any time in this window.
     bool weak;
+    bool blind; ///< The fix has been lost since the anchor.
 } fg_solution_t;
 
 typedef struct {

@@ -18,6 +18,7 @@
 #define DRIFT_WINDOWS 8
 // While blind, the vehicle may turn round and gain this much speed.
 #define BLIND_SPEED_M_S 60
+#define POOR_SPEED_M_S 15 // The error of a poor fix's velocity.
 #define ACCURATE_CLOCK_NS 100U
 #define MILLISECOND_NS 1000000
 
@@ -116,13 +117,21 @@ static bool neighbours(int64_t from_us, int64_t to_us) {
     return to_us > from_us && to_us - from_us <= FG_CONTINUITY_MS * 1000;
 }
 
-/// After an outage, how far beyond the vehicle's reach the fix has come back.
-static int32_t leap_m(const fg_motion_t *anchor, const fg_motion_t *latest) {
+/// After an outage or a spell of poor fixes, how far beyond the vehicle's reach the fix has
+/// settled.
+static int32_t leap_m(const fg_solution_t *self) {
+    const fg_motion_t *anchor = &self->anchor;
+    const fg_motion_t *latest = &self->latest;
     int32_t excess_mm[3];
     residual_mm(anchor, latest, excess_mm);
-    const int32_t blind_s = fg_milliseconds(latest->t_us - anchor->t_us) / 1000;
+    const int32_t excess_m = length_m(excess_mm);
+    const int32_t since_s = fg_milliseconds(latest->t_us - anchor->t_us) / 1000;
     const int32_t speed_m_s = length_m(anchor->velocity_mm_s) + length_m(latest->velocity_mm_s);
-    return fg_max(length_m(excess_mm) - blind_s * (BLIND_SPEED_M_S + speed_m_s), 0);
+    // Unless the fix was lost, its velocity tells where the vehicle has gone meanwhile.
+    return fg_max(self->blind
+                      ? excess_m - since_s * (BLIND_SPEED_M_S + speed_m_s)
+                      : fg_min(excess_m, length_m(self->astray_mm)) - since_s * POOR_SPEED_M_S,
+                  0);
 }
 
 static void compare_motion(fg_solution_t *self, bool strong, int16_t *features) {
@@ -138,6 +147,7 @@ static void compare_motion(fg_solution_t *self, bool strong, int16_t *features) 
         for (int32_t axis = 0; axis < 3; axis++) {
             const int32_t kept_mm = self->drift_mm[axis] - self->drift_mm[axis] / DRIFT_WINDOWS;
             self->drift_mm[axis] = settled ? fg_limit(kept_mm + jump_mm[axis], MAX_MM) : 0;
+            self->astray_mm[axis] = fg_limit(self->astray_mm[axis] + jump_mm[axis], MAX_MM);
         }
         features[FG_FEATURE_POSITION_JUMP_M] = (int16_t)jump_m;
         features[FG_FEATURE_POSITION_DRIFT_M] = (int16_t)length_m(self->drift_mm);
@@ -148,14 +158,18 @@ static void compare_motion(fg_solution_t *self, bool strong, int16_t *features) 
             ((self->present & FG_REPORT_ACCURACY) == 0U || self->accuracy_mm <= GOOD_ACCURACY_MM);
     } else {
         memset(self->drift_mm, 0, sizeof self->drift_mm);
+        self->blind = true;
     }
     self->steady = steady ? fg_older(self->steady) : 0U;
     // The first fixes after an outage can be far off by themselves; one that stays there is not.
+    if (self->steady >= (self->blind ? ANCHOR_WINDOWS : 2U) &&
+        self->anchor.present == latest->present) {
+        features[FG_FEATURE_POSITION_LEAP_M] = (int16_t)leap_m(self);
+    }
     if (self->steady >= ANCHOR_WINDOWS) {
-        if (self->anchor.present == latest->present) {
-            features[FG_FEATURE_POSITION_LEAP_M] = (int16_t)leap_m(&self->anchor, latest);
-        }
         self->anchor = *latest;
+        self->blind = false;
+        memset(self->astray_mm, 0, sizeof self->astray_mm);
     }
     self->previous = *latest;
 }
