@@ -24,6 +24,7 @@ from fixguard.tflite import LiteRt
 from fixguard_codegen import convert, emit_c, emit_float_reference, export_tflite
 from fixguard_codegen.tflite_export import Network
 from generated import run_on_host
+from vehicles import Vehicle
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 VERSION_1 = ROOT / "tests/stored/model_v1.json"
@@ -166,6 +167,15 @@ def test_scan_runs_an_exported_model(tmp_path):
         [result] = fixguard("scan", tmp_path / "sky", "--model", *written["files"], "--json").json
         states.append(result["events"][-1]["state"])
     assert states == ["trusted", "spoofed"]
+
+
+def test_watch_runs_a_tflite_model(rig, tmp_path):
+    path = own_network(tmp_path / "own.tflite", "float32", "NONE")
+    # It flags a sky whose strongest signals are below 45 dB-Hz; the flight's are at 48.
+    describe(path, features=["cn0_top_db", "has_fix"], threshold=-45 * 256 / 100)
+    autopilot, _ = rig(Vehicle(), "--model", path, receiver="serial")
+    autopilot.flight.cn0_dbhz[:] -= 5
+    autopilot.hear("GNSS SPOOFED: classifier sees an attack")
 
 
 def test_codegen_measures_and_documents(tmp_path):

@@ -148,7 +148,11 @@ int main(void) {
 @pytest.mark.parametrize(("real", "slack"), [("double", 0), ("float", 1)])
 @pytest.mark.parametrize("data", ["nine-orders", "heavy-tails"])
 def test_quantiser_for_floats(data, real, slack, tmp_path):
-    model = convert(fitted(FAMILIES["forest"], DATA[data]), DATA[data], min_agreement=0.9995)
+    model = convert(
+        fitted(FAMILIES["forest"], DATA[data]),
+        DATA[data],
+        min_agreement=0.9999 if data == "heavy-tails" else 0,
+    )
     assert any(item.knots for item in model.inputs) == (data == "heavy-tails")
     halves = [[i.centre + (k + 0.5) * 2.0**-i.shift for i in model.inputs] for k in range(-2, 3)]
     far = np.outer([np.inf, -np.inf, 1e30, 0, np.nan, 1], np.ones(7))

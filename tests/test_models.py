@@ -1,5 +1,6 @@
 """Model files, and models as the detector runs them."""
 
+import hashlib
 import json
 from dataclasses import replace
 
@@ -9,15 +10,22 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 
 from conftest import ROOT
+from fixguard.blocks import KINDS
+from fixguard.detector import Detector
 from fixguard.errors import FixguardError
 from fixguard.features import ABSENT, FEATURE_COUNT, FEATURE_IDS
 from fixguard.model import combine
 from fixguard.model_file import checksum, load_model, save_model
+from fixguard.readers.mavlink import VehicleReader
+from fixguard.readers.mavlink_frames import Framer
 from fixguard_codegen import convert
 from fixguard_codegen.cost import measure
+from fixguard_hil.injection import Injection, Kind
 from generated import scores_on_host
+from vehicles import Vehicle
 
 VERSION_1 = ROOT / "tests/stored/model_v1.json"
+VERSION_2 = ROOT / "tests/stored/model_v2.json"
 
 
 def windows(count=2000):
@@ -76,6 +84,53 @@ def test_version_1_file_opens_with_the_same_meaning_and_checksum():
     assert checksum(model) == json.loads(VERSION_1.read_text())["sha256"]
 
 
+def test_version_2_files_open_with_the_same_meaning():
+    model, window = load_model(VERSION_2), [100] * FEATURE_COUNT
+    assert {type(block) for block in model.blocks} == {*KINDS.values()}
+    assert (model.window_scorer()(window), model.limits) == (-230570772, {"airspeed": 1.5})
+    window[FEATURE_IDS["risen_share"]] = ABSENT
+    assert model.window_scorer()(window) == -186200366
+    knotted = load_model(VERSION_2.with_name("model_v2_knots.json"))
+    assert knotted.scores([[0.01], [2], [1000]]).tolist() == [-190, 156, 173785]
+
+
+@pytest.mark.parametrize(
+    ("block", "key", "value", "cause"),
+    [
+        (0, "kind", "pickle", "'pickle' needs a newer fixguard"),
+        (0, "reads", [0, 1, 3], "does not precede it"),
+        (0, "weights", [0.5, 1, 2], "32-bit integers"),
+        (0, "weights", [1, 2], "do not fit together"),
+        (0, "shift", 99, "shift is out of range"),
+        (1, "count", 41, "count of 1 to"),
+        (3, "added", 7, "sum of squares"),
+        (5, "start", 0, "does not cover"),
+        (6, "features", [0] * 7, "cut short"),
+        (8, "shift", 0, "could overflow"),
+        (10, "shift", 0, "could overflow"),
+    ],
+)
+def test_a_sound_checksum_does_not_excuse_unsound_blocks(block, key, value, cause, tmp_path):
+    document = json.loads(VERSION_2.read_text())
+    del document["sha256"]
+    document["members"][0]["blocks"][block][key] = value
+    canonical = json.dumps(document, sort_keys=True, separators=(",", ":"))
+    document["sha256"] = hashlib.sha256(canonical.encode()).hexdigest()
+    (tmp_path / "model.json").write_text(json.dumps(document))
+    with pytest.raises(FixguardError, match=cause):
+        load_model(tmp_path / "model.json")
+
+
+@pytest.mark.parametrize(("limits", "state"), [({}, "spoofed"), ({"position": 4}, "trusted")])
+def test_a_model_can_widen_a_motion_checks_limit(limits, state):
+    vehicle = Vehicle()
+    vehicle.attack = Injection(Kind.JUMP, 40, 5, 40)
+    detector = Detector(replace(load_model(VERSION_1), limits=limits))
+    for batch in VehicleReader().read(Framer().feed(vehicle.fly(35), last=True)):
+        detector.observe(batch)
+    assert detector.verdict.state == state
+
+
 def test_model_survives_saving_and_reformatting(combined, tmp_path):
     path, model = tmp_path / "model.json", replace(combined, limits={"airspeed": 1.5})
     save_model(model, path)
@@ -88,7 +143,7 @@ def test_model_survives_saving_and_reformatting(combined, tmp_path):
     ("spoil", "cause"),
     [
         (lambda text: text[:200], "damaged"),
-        (lambda text: text.replace('"offset": ', '"offset": 1', 2).replace("1-", "-1"), "checksum"),
+        (lambda text: text.replace('"shift": ', '"shift": 1', 1), "checksum"),
         (lambda text: text.replace('"version": 2', '"version": 3'), "newer fixguard"),
         (lambda text: "[]", "not a fixguard model"),
         (lambda text: "[" * 100_000, "not a model file"),
@@ -97,6 +152,6 @@ def test_model_survives_saving_and_reformatting(combined, tmp_path):
 def test_bad_model_file(spoil, cause, combined, tmp_path):
     path = tmp_path / "model.json"
     save_model(combined, path)
-    path.write_text(spoil(path.read_text().replace('"offset": 0', '"offset": 7')))
+    path.write_text(spoil(path.read_text()))
     with pytest.raises(FixguardError, match=cause):
         load_model(path)

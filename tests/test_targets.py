@@ -1,9 +1,13 @@
-"""The core on Cortex-M: what it needs, what it costs, and that it computes what the host does."""
+"""The core and generated models on Cortex-M: what they need, and what they cost."""
 
+import numpy as np
 import pytest
 
 from core_cost import measure
-from fixguard_codegen.toolchain import FIRMWARE, forbidden_imports
+from fixguard_codegen import convert, emit_c
+from fixguard_codegen.cost import measure as measure_model
+from fixguard_codegen.toolchain import FIRMWARE, forbidden_imports, link
+from model_cost import fitted, synthetic
 
 SOURCES = sorted([*FIRMWARE.glob("core/*.c"), *FIRMWARE.glob("ubx/*.c")])
 TARGETS = ["cortex-m0plus", "cortex-m4"]
@@ -34,3 +38,27 @@ def test_budget_on_cortex_m4():
     assert cost.ram_bytes <= 12 * 1024
     assert cost.static_bytes == 0
     assert 50_000 < max(cost.instructions.values()) <= 200_000
+
+
+# Mean instructions when tuned for speed, and bytes of flash when tuned for size.
+MODEL_BUDGETS = {
+    "Logistic regression": (24, 120),
+    "Tree": (40, 690),
+    "Forest, soft vote": (460, 14_900),
+    "Boosting": (650, 2000),
+    "MLP": (550, 1000),
+    "RBF SVM": (12_000, 12_000),
+}
+
+
+def test_model_budgets_on_cortex_m4(tmp_path):
+    rows, labels = synthetic()
+    seen, unseen = np.split(rows, [15_000])
+    for name, estimator in fitted(seen, labels[:15_000]):
+        model, (instructions, flash_bytes) = convert(estimator, seen), MODEL_BUDGETS[name]
+        assert np.mean(model.predict(unseen) == estimator.predict(unseen)) >= 0.997, name
+        cost = measure_model(model, "cortex-m4", "speed", unseen[:200])
+        assert cost.mean_instructions <= instructions, name
+        emit_c(model, tmp_path, optimize="size")
+        image = link([tmp_path / "model.c"], ["model_predict"], "cortex-m4", tmp_path, "-Os")
+        assert image.flash_bytes <= flash_bytes, name

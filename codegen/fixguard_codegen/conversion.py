@@ -1,6 +1,5 @@
 """Turns a fitted scikit-learn classifier into the leanest integer model that agrees with it."""
 
-import sys
 import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -9,18 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fixguard.blocks.base import Floats
 from fixguard.errors import FixguardError, require
 from fixguard.features import FEATURE_IDS
 from fixguard.model import MAX_INPUTS, Model, read_rows
+from fixguard_codegen.agreement import Examiner
+from fixguard_codegen.graph import View
+from fixguard_codegen.inputs import survey
 
 MIN_AGREEMENT = 0.997
 # Precision rises until agreement reaches this, which leaves MIN_AGREEMENT a margin for chance.
-AIM = 0.999
-WORTHWHILE = 0.0005  # Short of the aim, a costlier model must gain this much to be chosen.
-SAMPLE_ROWS = 4000
-PROBE_ROWS = 8000
-PROBE_SPREAD = 0.05  # How far a probe's value strays from its row's, as a share of all rows.
+AIM = 0.9992
+WORTHWHILE = 0.0003  # Short of the aim, a costlier model must gain this much to be chosen.
+MAX_PARAMETERS = 4_000_000  # Several times the flash of the largest MCU.
 
 
 class Disagreement(FixguardError):
@@ -76,42 +75,6 @@ def _calibration(estimator: Any, rows: Any) -> tuple[list[str], NDArray[Any]]:
     return names, values
 
 
-def _sample(values: NDArray[Any], rng: np.random.Generator) -> NDArray[Any]:
-    """A few thousand rows, among them those with each column's extremes."""
-    chosen = rng.choice(len(values), min(len(values), SAMPLE_ROWS), replace=False)
-    sample = values[np.unique([*chosen, *values.argmin(axis=0), *values.argmax(axis=0)])]
-    return np.asarray(sample, np.float32 if sample.dtype == np.float32 else np.float64)
-
-
-def _probes(sample: NDArray[Any], rng: np.random.Generator) -> NDArray[Any]:
-    """Rows like the sample's that the estimator has not seen; its own training rows flatter it.
-
-    Values move in rank, so that heavy tails, repeated values and whole numbers stay as they are.
-    """
-    last = len(sample) - 1
-    rows = rng.integers(0, len(sample), PROBE_ROWS)
-    probes = np.empty((PROBE_ROWS, sample.shape[1]), sample.dtype)
-    for column, values in enumerate(sample.T):
-        order = np.argsort(values)
-        ranks = np.empty(len(order))
-        ranks[order] = np.arange(len(order))
-        moved = ranks[rows] + rng.normal(0, PROBE_SPREAD * last, PROBE_ROWS)
-        moved = (last - np.abs(last - np.abs(moved))).clip(0, last)
-        ordered = values[order]
-        low, high = ordered[moved.astype(np.int64)], ordered[np.ceil(moved).astype(np.int64)]
-        between = low + (high - low) * (moved % 1)
-        probes[:, column] = np.rint(between) if (values == np.rint(values)).all() else between
-    return probes
-
-
-def _as_fitted(estimator: Any, values: NDArray[Any]) -> Any:
-    """As a data frame, if the estimator was fitted on one."""
-    if not hasattr(estimator, "feature_names_in_"):
-        return values
-    frames = sys.modules.get("pandas") or require("polars", "train", "Converting this estimator")
-    return frames.DataFrame(dict(zip(estimator.feature_names_in_, values.T, strict=True)))
-
-
 def _check_names(
     count: int, given: Sequence[str], features: Sequence[str], optional: Collection[str]
 ) -> None:
@@ -121,6 +84,15 @@ def _check_names(
         raise FixguardError(f"{unknown[0]!r} is not one of the detector's features")
     if stray := [name for name in optional if name not in features]:
         raise FixguardError(f"{stray[0]!r} is optional, but not among the features")
+
+
+def _check_graph(margin: View) -> None:
+    nodes = [*margin.nodes()]
+    views = [margin, *(node.view for node in nodes)]
+    if not all(np.isfinite(view.matrix).all() and np.isfinite(view.offset).all() for view in views):
+        raise ValueError("its parameters hold NaN or infinity")
+    if (size := sum(node.size for node in nodes)) > MAX_PARAMETERS:
+        raise ValueError(f"it has {size:,} parameters, and the limit is {MAX_PARAMETERS:,}")
 
 
 def convert(
@@ -140,8 +112,6 @@ def convert(
     """
     require("sklearn", "train", "Converting an estimator")
     from fixguard_codegen.estimators import read
-    from fixguard_codegen.graph import View
-    from fixguard_codegen.inputs import survey
     from fixguard_codegen.lowering import PRECISIONS, Lowering
 
     if not 0 <= min_agreement <= 1:
@@ -150,29 +120,21 @@ def convert(
     found, values = _calibration(estimator, rows)
     given = next([*map(str, each)] for each in (features, names, found) if each is not None)
     _check_names(len(found), given, [] if features is None else given, optional)
-    rng = np.random.default_rng(0)
-    sample = _sample(values, rng)
-    checked = np.vstack([sample, _probes(sample, rng)])
-    reals: Floats = sample.astype(np.float64)
+    examiner = Examiner(estimator, values, beyond=features is None)
+    sample = examiner.sample.astype(np.float64)
 
     tried: list[tuple[float, Model]] = []
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # The estimator's own, about rows that we made up.
-            answer = read(estimator, View.of(None, len(given)), _as_fitted(estimator, sample))
-            labels = estimator.predict(_as_fitted(estimator, checked)) == classes[1]
-        views = [answer.margin, *(node.view for node in answer.margin.nodes())]
-        if not all(np.isfinite(v.matrix).all() and np.isfinite(v.offset).all() for v in views):
-            raise ValueError("its parameters hold NaN or infinity")
-        columns = survey(answer.margin, reals, given, features is not None, optional)
+        with warnings.catch_warnings(action="ignore"):
+            seen = examiner.as_fitted(examiner.sample)
+            margin = read(estimator, View.of(None, len(given)), seen).margin
+        _check_graph(margin)
+        columns = survey(margin, sample, given, features is not None, optional)
         for precision in PRECISIONS:
             inputs = [column.to_input(knots=precision.knots) for column in columns]
-            model = Lowering(inputs, reals, precision).model(answer.margin)
-            same = model.predict(checked) == labels
-            agreement = float(min(same.mean(), same[len(sample) :].mean()))
-            # One row of a small sample is chance; more mean that the probes are too easy.
-            real_misses = len(sample) - same[: len(sample)].sum()
-            convincing = real_misses <= 1 + 2 * (1 - AIM) * len(sample)
+            model = Lowering(inputs, sample, precision).model(margin)
+            aim = max(AIM, min_agreement)
+            agreement, enough = examiner.examine(model, aim, careful=min_agreement > 0)
             provenance = {
                 "estimator": type(estimator).__name__,
                 "classes": [*map(str, classes)],
@@ -180,7 +142,7 @@ def convert(
                 "agreement": round(agreement, 6),
             }
             tried.append((agreement, replace(model, provenance=provenance)))
-            if convincing and agreement >= max(AIM, min_agreement):
+            if enough:
                 return tried[-1][1]
     except ValueError as error:
         raise FixguardError(f"{type(estimator).__name__} cannot be converted: {error}") from error

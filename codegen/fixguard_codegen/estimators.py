@@ -18,14 +18,16 @@ from sklearn.tree import DecisionTreeClassifier
 
 from fixguard.blocks.base import Floats
 from fixguard_codegen.graph import Forest, Nearest, Quadratic, Radial, RealTree, View
+from fixguard_codegen.quirks import tie_break
 from fixguard_codegen.transformers import need_fitted, passes, transformed, unsupported, unwrapped
 
 
 class Answer(NamedTuple):
-    """The second class wins where `margin` is positive. It is the decision function, if any."""
+    """The second class wins where `margin` is positive."""
 
     margin: View
     probability: View  # Of the second class; for an estimator that has none, its vote.
+    decision: View | None = None  # The decision function, where that is not the margin.
 
     @staticmethod
     def of_log_odds(margin: View, factor: float = 1.0) -> "Answer":
@@ -129,17 +131,17 @@ def _bagging(model: Any, view: View, rows: Any) -> Answer:
         else Answer.of_probability(View.constant(member.classes_[0]))
         for member, columns in zip(members, subsets, strict=True)
     ]
-    return Answer.of_probability(_mean([answer.probability for answer in answers]))
+    probabilities = [answer.probability for answer in answers]
+    mean = _mean(probabilities)
+    margin = View.joined([mean, tie_break(probabilities)]).mixed([1, 1], -0.5)
+    return Answer(margin, mean, _mean([answer.decision or answer.margin for answer in answers]))
 
 
 def _output(member: Any, method: str, view: View, rows: Any) -> View:
     """What the member's method of this name returns."""
     answer = read(member, view, rows)
     if method == "decision_function":
-        if isinstance(inner := unwrapped(member), ensemble.BaggingClassifier):
-            pairs = zip(inner.estimators_, inner.estimators_features_, strict=True)
-            return _mean([_output(m, method, view.pick(c), _array(rows)[:, c]) for m, c in pairs])
-        return answer.margin
+        return answer.decision or answer.margin
     return answer.vote if method == "predict" else answer.probability
 
 
@@ -184,7 +186,8 @@ def _thresholded(model: Any, view: View, rows: Any) -> Answer:
     threshold = (middle if threshold == "auto" else threshold) - 1e-9
     if getattr(model, "pos_label", None) == inner.classes_[0]:
         threshold = 2 * middle - threshold
-    return Answer(output.scaled(plus=-threshold), read(inner, view, rows).probability)
+    plain = read(inner, view, rows)
+    return Answer(output.scaled(plus=-threshold), plain.probability, plain.decision or plain.margin)
 
 
 def _linear(model: Any, view: View) -> Answer:
@@ -212,7 +215,7 @@ def _support_vectors(model: Any, view: View) -> Answer:
     margin = total.scaled(plus=model.intercept_)
     if not model._probA.size:
         return Answer(margin, margin.through("step"))
-    return Answer(margin, margin.scaled(-model._probA, model._probB).through("logistic"))
+    return Answer(margin, margin.scaled(-model._probA, model._probB).through("libsvm"))
 
 
 def _neighbours(model: Any, view: View) -> Answer:

@@ -85,14 +85,27 @@ class View:
 class Node:
     view: View
 
+    @property
+    def size(self) -> int:
+        """Roughly how many numbers it will store."""
+        return int(np.count_nonzero(self.view.matrix))
 
-# `clip` holds a value within 0..1, and `step` is 1 for a positive value and otherwise 0.
-Function = Literal["relu", "logistic", "clip", "step"]
+
+# `libsvm` is its approximation of the logistic. `clip` holds a value within 0..1, and `step` is 1
+# for a positive value and otherwise 0.
+Function = Literal["relu", "logistic", "libsvm", "clip", "step"]
 
 
 @dataclass(frozen=True, eq=False)
 class Activation(Node):
     function: Function
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Node):
+    """`table[column]`, of one column that is a sum of whole numbers."""
+
+    table: Ints
 
 
 class RealTree(NamedTuple):
@@ -113,6 +126,10 @@ class Forest(Node):
     probabilities: bool  # Leaves are within 0..1, and their side of one half matters.
     seen: Floats  # The sample rows as the trees receive them, rounding and all.
 
+    @property
+    def size(self) -> int:
+        return sum(len(tree.below) for tree in self.trees)
+
     def splits(self) -> Iterator[tuple[int, Ints, Floats]]:
         """Each column that is tested, its nodes counted through all trees, and their thresholds."""
         columns = np.concatenate([np.where(t.below < 0, -1, t.column) for t in self.trees])
@@ -131,6 +148,10 @@ class Quadratic(Node):
 class Cloud(Node):
     points: Floats
     weights: Floats
+
+    @property
+    def size(self) -> int:
+        return self.points.size
 
 
 @dataclass(frozen=True, eq=False)

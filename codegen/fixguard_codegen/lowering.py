@@ -13,6 +13,7 @@ from fixguard.blocks.distances import SHARE_BITS
 from fixguard.model import KNOT_SHIFT, Input, Model
 from fixguard_codegen import graph
 from fixguard_codegen.graph import Signal, View
+from fixguard_codegen.quirks import libsvm_probability
 from fixguard_codegen.tree_lowering import nested, whole_leaves, whole_thresholds
 
 SCORE_MAX = 2**30 - 2**20  # Half of int32's range, so that any threshold can be taken off.
@@ -219,7 +220,15 @@ class Lowering:
             case graph.Activation(view, "clip"):
                 return self._dense(self._affine(view), np.full(len(view), self._top), 0, self._top)
             case graph.Activation(view, "logistic"):
-                return self._logistic(view)
+                return self._probabilities(view, expit, 16.0 if self._precision.wide else 12.0)
+            case graph.Activation(view, "libsvm"):
+                return self._probabilities(view, libsvm_probability, 8.0)
+            case graph.Lookup(view, table):
+                line = self._affine(view)
+                index = self._add(Dense(line.reads, _whole(line.weights), _whole(line.offset)))
+                size = int(self._ranges.high[index[0]]) + 2  # A curve never reaches its last entry.
+                padded = np.pad(table, (0, max(size - len(table), 0)))
+                return [Value(self._add(Curve(np.array(index), padded, 0, 0))[0], 1.0)]
             case graph.Activation(view, "step"):
                 signs = [self._sign(view.pick([column])) for column in range(len(view))]
                 reads, thresholds = (np.array([sign[i] for sign in signs]) for i in (0, 2))
@@ -235,12 +244,12 @@ class Lowering:
                 return [self._nearest(node)]
         raise AssertionError(node)
 
-    def _logistic(self, view: View) -> list[Value]:
-        # Half the table's span in log-odds, its bits, and the bits between its entries.
-        end, bits, shift = (16.0, 24, 14) if self._precision.wide else (12.0, 16, 8)
+    def _probabilities(self, view: View, of: Callable[[Floats], Floats], end: float) -> list[Value]:
+        """By a table that spans -end..end in log-odds."""
+        bits, shift = (24, 14) if self._precision.wide else (16, 8)
         half = 2 ** (bits - 1)
         odds = self._dense(self._affine(view), np.full(len(view), half / end), -half, half - 1)
-        table = _whole(expit(np.linspace(-end, end, 2 ** (bits - shift) + 1)) * (self._top - 1))
+        table = _whole(of(np.linspace(-end, end, 2 ** (bits - shift) + 1)) * (self._top - 1))
         curve = Curve(np.array([value.number for value in odds]), table, -half, shift)
         return [Value(number, 1 / (self._top - 1)) for number in self._add(curve)]
 

@@ -53,8 +53,6 @@ def _compile_flags(sources: Sequence[Path], optimization: str) -> list[str | Pat
     return [
         *WARNINGS,
         optimization,
-        "-ffunction-sections",
-        "-fdata-sections",
         *(f"-I{folder}" for folder in sorted(folders)),
         *(source.resolve() for source in sources),
     ]
@@ -93,12 +91,19 @@ def link(
     scratch: Path,
     optimization: str = "-O2",
 ) -> Image:
+    return link_with([*_compile_flags(sources, optimization), "-g1"], functions, target, scratch)
+
+
+def link_with(
+    flags: Sequence[str | Path], functions: Sequence[str], target: str, scratch: Path
+) -> Image:
+    """`flags` names the sources too."""
     output = scratch / "image.elf"
     keep = [f"-Wl,--undefined={name}" for name in functions]
     layout = (
         f"-Wl,--gc-sections,-e,{functions[0]},-Ttext={FLASH_ADDRESS:#x},-Tdata={RAM_ADDRESS:#x}"
     )
-    flags = [*_compile_flags(sources, optimization), "-g1"]
+    flags = ["-ffunction-sections", "-fdata-sections", *flags]
     run_compiler(
         target, [*flags, "-nostartfiles", "--specs=nano.specs", layout, *keep, "-o", output]
     )

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fixguard.blocks import Block
+from fixguard.blocks import Block, Trees
 from fixguard.blocks.base import INT16_MAX, INT32_MAX, Floats, Ints, Ranges, need
 from fixguard.errors import FixguardError
 from fixguard.features import ABSENT, FEATURE_COUNT
@@ -24,7 +24,8 @@ MAX_SHIFT = 200
 KNOT_SHIFT = 10  # Knots lie 2**10 steps apart on the int16 scale.
 KNOT_COUNT = 2 ** (16 - KNOT_SHIFT) + 1
 LIMIT_FACTORS = (0.25, 4.0)
-CHUNK_ROWS = 2**14
+# Values at a time: few enough for the cache, but trees make so many calls that they want more.
+CHUNK_VALUES, TREE_CHUNK_VALUES = 2**17, 2**20
 
 WindowScorer = Callable[[Sequence[int]], int | None]
 
@@ -228,16 +229,30 @@ class Model:
             raise FixguardError("this model is a combination: ask one of its members")
 
     def _chunks(self, values: NDArray[Any]) -> Iterator[Floats]:
-        """With samples as columns, and few enough that a wide model's values stay small."""
-        step = max(16, min(CHUNK_ROWS, 2**19 // sum(len(part.low) for part in self.ranges)))
+        """With samples as columns."""
+        room = TREE_CHUNK_VALUES if Trees in map(type, self.blocks) else CHUNK_VALUES
+        step = max(16, room // sum(len(part.low) for part in self.ranges))
         for start in range(0, len(values) or 1, step):
             yield values[start : start + step].T.astype(np.float64, order="C")
 
+    @cached_property
+    def _scales(self) -> Floats:
+        """What `Input.position` does without knots, as columns for all inputs at once."""
+        return np.array([(i.low, i.high, i.centre, 2.0**i.shift) for i in self.inputs]).T[..., None]
+
     def _quantized(self, rows: ArrayLike) -> Iterator[Floats]:
         self._need_single()
+        low, high, centre, factor = self._scales
         for part in self._chunks(read_rows(rows, [item.name for item in self.inputs])):
-            for item, column in zip(self.inputs, part, strict=True):
-                np.rint(item.position(column), out=column)
+            knotted = {
+                i: item.position(part[i]) for i, item in enumerate(self.inputs) if item.knots
+            }
+            np.minimum(np.maximum(part, low, out=part), high, out=part)
+            part -= centre
+            part *= factor
+            for index, positions in knotted.items():
+                part[index] = positions
+            np.rint(part, out=part)
             if np.isnan(part.sum()):
                 name = self.inputs[np.isnan(part).any(axis=1).argmax()].name
                 raise FixguardError(f"the rows hold NaN in {name}")

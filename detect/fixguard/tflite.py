@@ -44,7 +44,7 @@ class LiteRt(Block):
     def _opened(self) -> tuple[Any, dict[str, Any], dict[str, Any]]:
         litert = require("ai_edge_litert.interpreter", "tflite", "A TFLite model")
         try:
-            # The reference kernels give TFLite Micro's answers, which the faster ones do not.
+            # The reference kernels come within a step of TFLite Micro; the faster ones do not.
             interpreter = litert.Interpreter(
                 model_content=self.content,
                 experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF,

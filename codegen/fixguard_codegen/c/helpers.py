@@ -55,9 +55,12 @@ static inline {kind} clamp{bits}({kind} value, int32_t low, int32_t high) {{
 GAP = "(int32_t)(a[{0}] - b[{0}]) * (a[{0}] - b[{0}])"
 HELPERS = {
     "ALIGNED": Helper("#define ALIGNED", "#define ALIGNED __attribute__((aligned(4)))"),
-    "INLINE": Helper(
-        "#define INLINE inline", "#define INLINE inline __attribute__((always_inline))"
-    ),
+    "INLINE": Helper("""\
+#ifdef __GNUC__
+#define INLINE inline __attribute__((always_inline, unused))
+#else
+#define INLINE inline
+#endif"""),
     "load_two": Helper(
         """\
 typedef const int16_t *two_t;
@@ -146,5 +149,5 @@ def helper_source(used: set[str]) -> str:
             *(helper.portable for helper in twins),
             "#endif",
         ]
-        parts.insert(0, "\n".join(lines))
+        parts.append("\n".join(lines))
     return "".join(f"{part}\n\n" for part in parts)

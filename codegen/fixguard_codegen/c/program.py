@@ -24,13 +24,14 @@ def input_count(model: Model) -> int:
 
 
 def describe(block: Block) -> str:
+    count = len(block.reads)
     match block:
         case Dense() if block.weights.ndim == 1:
-            return f"Scales {len(block.reads)} values."
+            return f"Scaling, {count} wide."
         case Dense():
-            return f"Weighted sums: {len(block.reads)} values in, {len(block.bias)} out."
+            return f"Weighted sums, {count} in and {len(block.bias)} out."
         case Curve():
-            return f"A curve of {len(block.table)} points, for {len(block.reads)} values."
+            return f"A curve through {len(block.table)} points, {count} wide."
         case Trees():
             splits = (len(block.values) - len(block.trees)) // 2
             return f"Trees: {len(block.trees)}, with {splits} splits, {max(block.depths)} deep."
@@ -38,7 +39,7 @@ def describe(block: Block) -> str:
             return f"An RBF kernel on {len(block.points)} support vectors."
         case Neighbours():
             return f"The vote of the nearest {block.count} of {len(block.points)} points."
-    return f"The squared distances from two classes, of {len(block.reads)} values in all."
+    return f"The squared distances from two classes, {count // 2} wide."
 
 
 def _body(writer: Writer, name: str, block: Block, x: Operand, kind: str) -> list[str]:

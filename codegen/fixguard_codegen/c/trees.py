@@ -1,5 +1,6 @@
 """C for sums of trees: nested ifs for speed, and the smaller of two tables for size."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -147,7 +148,13 @@ def _tabled(writer: Writer, name: str, block: Trees) -> Layout:
         layouts.append(_complete(block))
     layout = min(layouts, key=lambda each: each.size)
     text = "\n".join(layout.lines)
-    for key, table in layout.tables.items():
+    tables = dict(layout.tables)
+    if "tests" in tables and "links" in tables and narrowest(tables["links"]) != "int32_t":
+        # Side by side they need no padding, and one pointer reaches both.
+        fields = {key: (narrowest(tables[key]), tables.pop(key)) for key in ("tests", "links")}
+        nodes = writer.records(f"{name}_nodes", fields)
+        text = re.sub(r"\{(tests|links)\}\[at\]", rf"{nodes}[at].\1", text)
+    for key, table in tables.items():
         text = text.replace(f"{{{key}}}", writer.table(f"{name}_{key}", table))
     return layout._replace(lines=text.split("\n"))
 

@@ -90,19 +90,37 @@ class Trees(Block):
         samples = x.shape[1]
         if samples <= FEW_SAMPLES:
             return np.array([[self._walk(sample) for sample in x.T.tolist()]], np.float64)
-        small = max(np.abs(x).max(), np.abs(self.values).max()) <= INT16_MAX
+        small = max(-x.min(), x.max()) <= INT16_MAX
         whole = x.astype(np.int16 if small else np.int32, order="C")
         total = np.zeros(samples, np.int32)
-        sizes = np.diff(self._roots, append=len(self.values))
-        for tree, root, size, depth in zip(
-            self.trees, self._roots, sizes, self.depths, strict=True
-        ):
-            # Nanoseconds, roughly: testing every split is all SIMD, and a descent all gathers.
-            if size * (1000 + samples / 8) < depth * (6000 + 5 * samples):
-                total += _blend(tree, whole)
+        # Nanoseconds, roughly: testing a split on every sample is SIMD, and a descent all gathers.
+        splits_per_level = (6000 + 6 * samples) / (2500 + samples / 10)
+        sizes = np.diff(self._roots, append=len(self.values)) // 2
+        for root, splits, depth in zip(self._roots.tolist(), sizes, self.depths, strict=True):
+            whole_tree = splits <= min(255, depth * splits_per_level)
+            levels = depth if whole_tree else int(splits_per_level).bit_length()
+            reached: list[int] = []
+            which = self._sift(root, levels, whole, reached)
+            if levels >= depth:
+                total += self._links[1].take(reached).take(which)
             else:
-                total += self._descend(root, whole)
+                total += self._descend(np.take(reached, which), whole)
         return total[None] * 1.0
+
+    def _sift(self, node: int, levels: int, x: NDArray[Any], reached: list[int]) -> Any:
+        """Tests the top levels' every split on every sample. Returns places in `reached`."""
+        feature = self.features.item(node)
+        if feature == LEAF or not levels:
+            reached.append(node)
+            return len(reached) - 1
+        below = self._sift(node + 1, levels - 1, x, reached)
+        above = self._sift(self._links[2].item(2 * node + 1), levels - 1, x, reached)
+        out = (x[feature] > self.values.item(node)).view(np.uint8)
+        if type(above) is type(below) is int:
+            out += below
+            return out
+        out *= above  # Places rise from below to above, so the greater is the one to keep.
+        return np.maximum(out, below, out=out)
 
     def _walk(self, sample: list[float]) -> int:
         total = 0
@@ -124,11 +142,11 @@ class Trees(Block):
         children = np.where(leaves, own, [own + 1, second]).T.ravel()
         return self.features.clip(min=0), self.values.astype(np.int32), children
 
-    def _descend(self, root: int, x: NDArray[Any]) -> NDArray[np.int32]:
+    def _descend(self, node: Ints, x: NDArray[Any]) -> NDArray[np.int32]:
         features, values, children = self._links
         samples = x.shape[1]
         out = np.empty(samples, np.int32)
-        sample, node = np.arange(samples), np.full(samples, root)
+        sample = np.arange(samples)
         while len(sample):
             for _ in range(4):
                 at = features.take(node) * samples
@@ -141,14 +159,3 @@ class Trees(Block):
             going = np.flatnonzero(self.features.take(node) != LEAF)
             sample, node = sample.take(going), node.take(going)
         return out
-
-
-def _blend(tree: Tree, x: NDArray[Any]) -> Any:
-    """Tests every split on every sample. If a difference wraps round, the sum wraps back."""
-    if isinstance(tree, int):
-        return np.array([tree], x.dtype)
-    feature, threshold, below, above = tree
-    low = _blend(below, x)
-    out = (x[feature] > threshold) * (_blend(above, x) - low)
-    out += low
-    return out
