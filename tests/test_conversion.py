@@ -185,6 +185,14 @@ def test_inputs_saturate_instead_of_wrapping():
     assert (q[4:] == 32767).all()
 
 
+@pytest.mark.parametrize("family", ["logistic", "rbf-svm", "bayes", "forest", "mlp"])
+def test_far_out_rows_get_the_estimators_label_for_the_saturated_row(family):
+    estimator = fitted(FAMILIES[family], X)
+    model = convert(estimator, X)
+    held = (X * 1000).clip(*np.array([(item.low, item.high) for item in model.inputs]).T)
+    assert np.mean(model.predict(X * 1000) == estimator.predict(held)) >= 0.997
+
+
 def test_many_rows_score_as_one_does():
     estimator = ensemble.ExtraTreesClassifier(3, random_state=0).fit(X, Y)
     model, rows = convert(estimator, X), np.tile(X[:300] * 1.1, (70, 1))

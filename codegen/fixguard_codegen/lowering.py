@@ -17,6 +17,7 @@ from fixguard_codegen.quirks import libsvm_probability
 from fixguard_codegen.tree_lowering import nested, whole_leaves, whole_thresholds
 
 SCORE_MAX = 2**30 - 2**20  # Half of int32's range, so that any threshold can be taken off.
+HEADROOM = 16  # Over the sample rows: enough for a hidden layer whose inputs all saturate.
 PACKED_FEATURE_BITS = 5  # A threshold gives up no more than this to share a word with its feature.
 
 
@@ -171,7 +172,7 @@ class Lowering:
             )
             scale = np.minimum(scale, most)
             room = self._room(line, INT32_MAX, WIDE_MAX) / scale
-        shift = min(max(math.floor(math.log2(room.min())), 0), 30 if room.min() < 2**31 else 31)
+        shift = min(max(math.floor(math.log2(room.min())), 0), 31)
         weights = _whole(line.weights * scale[:, None] * 2.0**shift)
         bias = _whole(line.offset * scale + (0.5 if shift else 0))  # The shift rounds down.
         reads = line.reads
@@ -184,10 +185,9 @@ class Lowering:
         return [Value(number, 1 / each) for number, each in zip(numbers, scale, strict=True)]
 
     def _fitted(self, view: View, low: int) -> list[Value]:
-        """Each column at the scale that holds what the sample rows reach, with headroom."""
+        """Each column at a scale that holds any input's result, unless that costs too many bits."""
         line = self._affine(view)
-        headroom = 16 if self._precision.wide else 2
-        reach = np.minimum(np.abs(self._observed(line)).max(axis=1) * headroom, self._worst(line))
+        reach = np.minimum(np.abs(self._observed(line)).max(axis=1) * HEADROOM, self._worst(line))
         # A column that the sample leaves at zero still gets a scale that its weights can bear.
         reach = np.maximum(reach, self._worst(line) / self._top)
         return self._dense(line, _over(self._top, reach), low, self._top)

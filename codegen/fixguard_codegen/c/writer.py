@@ -91,9 +91,9 @@ class Writer:
             self.table_bytes += size
         return self._tables[declaration, text]
 
-    def table(self, name: str, values: Ints, kind: str = "") -> str:
+    def table(self, name: str, values: Ints) -> str:
         """In the narrowest type that holds it. Returns its name, which is an equal one's if any."""
-        kind = kind or narrowest(values)
+        kind = narrowest(values)
         shape = "".join(f"[{length}]" for length in values.shape)
         return self._declare(name, f"{kind} @{shape}", values.tolist(), values.size * BYTES[kind])
 
