@@ -303,6 +303,19 @@ def test_second_peaks_are_found_only_once_they_are_there(sky):
     assert sizes / sizes[PROMPT] == pytest.approx(1 - np.abs(TAP_OFFSETS_CHIPS), abs=0.15)
 
 
+@pytest.mark.parametrize(("on_s", "level"), [(0.0005, 300), (0.006, 100), (0.07, 10)])
+def test_a_pulsed_jammer_gives_no_second_peaks(samples, sky, on_s, level):
+    signal = as_complex(samples[: 3 * RATE_HZ])
+    # Off while each block's start is being searched.
+    on = (np.arange(len(signal)) / RATE_HZ - 0.025) % 0.1 < on_s
+    on[: RATE_HZ // 3] = False
+    signal[on] += noise(on.sum()) * np.float32(level * signal.real.std())
+    result, receiver = replayed(signal.tobytes(), "cf32_le")
+    assert dopplers(result).keys() == sky.keys()
+    assert not np.isfinite(receiver.channels["second_peak_db"]).any()
+    assert result.scan.alarm is None
+
+
 @pytest.mark.parametrize(
     ("format", "rate_hz"), [("ci16_le", 2.6e6), ("cu8", RATE_HZ), ("cf32_le", RATE_HZ)]
 )
@@ -316,6 +329,13 @@ def test_silence_noise_and_a_jammer_hold_no_satellite(noise_level, tone_level):
     signal = noise(RATE_HZ // 3) * noise_level + tone(5300, RATE_HZ // 3) * tone_level
     with pytest.raises(FixguardError, match="no satellite was found"):
         replayed(signal.astype(np.complex64).tobytes(), "cf32_le")
+
+
+def test_a_sweeping_jammer_holds_no_satellite():
+    since_s = np.arange(800_000) / 4e6 % 20e-6 - 10e-6
+    signal = noise(len(since_s)) + 10 * np.exp(1j * np.pi * since_s**2 * 4e6 / 20e-6)
+    with pytest.raises(FixguardError, match="no satellite was found"):
+        replayed(signal.astype(np.complex64).tobytes(), "cf32_le", 4e6)
 
 
 def test_values_that_are_not_numbers_cost_only_themselves(samples, sky):

@@ -80,7 +80,7 @@ def _compare(
         return Finding.CHANGE
 
     moved = [edge_moved(old, new, oscillator) for old, new in pairs if new.synced]
-    if sum(moved) > 1 or gap_s > max(3 * gap_sigma_s, EPOCH_S / 2):
+    if sum(moved) > max(len(moved) / 2, 1) or gap_s > max(3 * gap_sigma_s, EPOCH_S / 2):
         return Finding.DROP
     if abs(mean_m) > max(0.6 * sample_m, 3 * float(weights.sum()) ** -0.5):
         # A repeater makes signals late. A drop can seem to, but only if nearly a whole bit long.

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from fixguard.errors import FixguardError
+from fixguard.files import check_room
 from fixguard.readers.gnss_sdr import find_record_size, record_dtype
 from fixguard_hil.receiver.calibration import CHECKS
 from fixguard_hil.receiver.capture import Capture, open_capture
@@ -81,12 +82,7 @@ def _plain(capture: Capture, path: Path) -> Capture:
         path.symlink_to(source.resolve())
         return replace(capture, source=path)
     front_end = FrontEnd(capture)
-    needed_bytes = 8 * (capture.duration_s or 0) * front_end.grid_hz
-    if needed_bytes > shutil.disk_usage(path.parent).free:
-        raise FixguardError(
-            f"converting it for GNSS-SDR takes {needed_bytes / 1e9:.1f} GB, more than is free"
-            f" in {path.parent.parent}: name another folder in TMPDIR"
-        )
+    check_room(path, round(8 * (capture.duration_s or 0) * front_end.grid_hz))
     with path.open("wb") as out:
         for block in front_end:
             points = np.arange(round((block.end_s - block.start_s) * block.grid_hz) + 1)

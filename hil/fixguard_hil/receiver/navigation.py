@@ -1,5 +1,6 @@
 """From data bits to time, whole ranges and fixes."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,7 @@ from fixguard_hil.gps.message import (
     checked_data,
     start_tow_s,
 )
+from fixguard_hil.gps.orbits import Floats
 from fixguard_hil.gps.solver import solve
 
 BIT_MS = 20
@@ -24,6 +26,7 @@ NEAREST_MS = 68  # A signal's travel time from overhead.
 AGREED_MS = 30  # Travel times differ by less.
 MAX_BIAS_MS = 500  # The clock is never steered, but it is set again when it is this wrong.
 FIX_EPOCHS = 5
+SMOOTHED_FIXES, LEAP_M = 40, 30.0
 OPENING_BITS = 2 * WORD_BITS
 HISTORY = (1 << SUBFRAME_BITS + OPENING_BITS + 2) - 1
 PREAMBLES = (PREAMBLE, PREAMBLE ^ 0xFF)
@@ -53,7 +56,8 @@ class _Link:
 
 class Navigator:
     def __init__(self, channels: int) -> None:
-        self.fix_m: tuple[float, float, float] | None = None  # The latest, in ECEF.
+        self.fix_m: Floats | None = None  # The latest, smoothed, in ECEF. Epochs have it raw.
+        self._fix_s, self._fixes = 0.0, 0
         self._broadcast = Broadcast()
         self._links = [_Link() for _ in range(channels)]
         self._earlier: dict[int, _Link] = {}  # By PRN.
@@ -160,4 +164,13 @@ class Navigator:
         solve(epochs, self._broadcast.orbits, self._broadcast.ionosphere, self._guess)
         ranges_m[:] = every_m
         if heads["satellites"][-1]:
-            self.fix_m = tuple(heads["ecef_m"][-1].tolist())
+            self._smooth(heads[-1])
+
+    def _smooth(self, head: np.void) -> None:
+        """Averages the latest fixes along the velocity, which is far more precise."""
+        place_m, since_s = head["ecef_m"], float(head["t_s"]) - self._fix_s
+        expected_m = place_m if self.fix_m is None else self.fix_m + head["velocity_m_s"] * since_s
+        fresh = since_s > 1 or math.dist(place_m, expected_m) > LEAP_M
+        self._fixes = 1 if fresh else min(self._fixes + 1, SMOOTHED_FIXES)
+        self.fix_m = expected_m + (place_m - expected_m) / self._fixes
+        self._fix_s = float(head["t_s"])

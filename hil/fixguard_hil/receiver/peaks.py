@@ -23,6 +23,10 @@ MIN_CN0_DBHZ = 32.0
 FAINTEST = 0.8  # One period's signal-to-noise ratio at that level, if it is 400 Hz off.
 LEAK_MARGIN = 1.3  # For what a front end's filter does to a cross-correlation.
 EDGE_LOG_ODDS = 9.0
+SCATTER_SHARE = 0.85  # Scatter tells the noise less precisely than the search did.
+MIN_SPREAD = 10  # Periods over which a signal's energy lies; a jammer's pulse fills fewer.
+ELSEWHERE_PERIODS = (-0.04, -0.02, 0.02, 0.04)
+PROMINENCE = 40.0  # The highest of all cells of interference has a dozen times their mean power.
 FLAT = 0.6  # A chip from the peak, a code's correlation is far below this and a tone's is not.
 
 
@@ -74,7 +78,8 @@ def _residual_hz(squares: NDArray[np.complex128], t_s: Floats) -> float:
 
 def _bits(values: Floats) -> tuple[int, float, Floats]:
     """The likeliest first period of a bit, its score's lead over the next, and each one's sign."""
-    totals = np.append(0, np.cumsum(values))
+    usual = 3 * np.median(np.abs(values))  # So that no pulse of interference outvotes the rest.
+    totals = np.append(0, np.cumsum(values.clip(-usual, usual)))
     starts = np.arange(-BIT_PERIODS, len(values) + BIT_PERIODS, BIT_PERIODS)
     bounds = (np.arange(BIT_PERIODS)[:, None] + starts).clip(0, len(values))
     bits = np.diff(totals[bounds])
@@ -82,6 +87,14 @@ def _bits(values: Floats) -> tuple[int, float, Floats]:
     second, edge = np.argsort(scores, kind="stable")[-2:]
     signs = np.repeat(np.where(bits[edge] < 0, -1.0, 1.0), np.diff(bounds[edge]))
     return int(edge), float(scores[edge] - scores[second]), signs
+
+
+def _drift(taps: NDArray[np.complex128], period_s: float, doppler_hz: float, snr: float) -> Drift:
+    """From how far the peak moved between the two halves of these periods."""
+    early, late = (lag_chips(np.abs(half.sum(axis=0))) for half in np.array_split(taps, 2))
+    hz_per_chip = L1_HZ / CHIP_RATE_HZ / (len(taps) * period_s / 2)
+    code_hz = L1_HZ * (1e-3 / period_s - 1) - (late - early) * hz_per_chip
+    return Drift(doppler_hz, code_hz, 2 * lag_sigma_chips(snr) * hz_per_chip)
 
 
 def measure(
@@ -119,26 +132,34 @@ def measure(
 
     sizes = np.abs(taps.sum(axis=0)) / total
     amplitude, lag = float(sizes.max()), lag_chips(sizes)
-    snr = amplitude**2 / rough.noise * total
+    noise = rough.noise
+    if periods > BIT_PERIODS:
+        # The search saw only the start of the block, and a jammer may have come on since.
+        noise = max(noise, SCATTER_SHARE * float(taps[:, [0, -1]].var(axis=0).mean()))
+        prompts = taps[:, PROMPT]
+        if abs(prompts.sum()) ** 2 < MIN_SPREAD * np.sum(np.abs(prompts) ** 2):
+            return None
+    snr = amplitude**2 / noise * total
     faint = snr < max(MIN_SNR, 10 ** (MIN_CN0_DBHZ / 10) / 1000 * total)
     if faint or min(sizes[0], sizes[-1]) >= FLAT * amplitude:
         return None
-    drift, half = None, periods // 2
+    drift = None
     if periods > BIT_PERIODS:
-        early, late = (lag_chips(np.abs(part.sum(axis=0))) for part in (taps[:half], taps[half:]))
-        hz_per_chip = L1_HZ / CHIP_RATE_HZ / (periods * period_s / 2)
-        code_hz = L1_HZ * (1e-3 / period_s - 1) - (late - early) * hz_per_chip
-        drift = Drift(doppler_hz, code_hz, 2 * lag_sigma_chips(snr) * hz_per_chip)
+        # Interference that repeats, as a sweeping jammer does, adds up at any code phase.
+        elsewhere = [look(start_s + at * period_s, doppler_hz) for at in ELSEWHERE_PERIODS]
+        if amplitude**2 < PROMINENCE * np.mean(np.abs(signs @ np.hstack(elsewhere) / total) ** 2):
+            return None
+        drift = _drift(taps, period_s, doppler_hz, snr)
     since_s = edge * period_s + lag / CHIP_RATE_HZ
     return Peak(
         rough.prn,
         doppler_hz,
         start_s + since_s,
-        rough.noise,
+        noise,
         amplitude,
         total,
         angle / math.tau + doppler_hz * since_s,
-        2 * amplitude * lead / rough.noise > EDGE_LOG_ODDS,
+        2 * amplitude * lead / noise > EDGE_LOG_ODDS,
         drift,
     )
 

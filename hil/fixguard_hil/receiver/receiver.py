@@ -141,7 +141,7 @@ class Receiver:
             self._channels.start(slot, peak)
             self.navigator.start(slot, peak.prn, peak.start_s)
             self._calibration.forget(peak.prn)
-            self._sky.missed.pop(peak.prn, None)
+            self._sky.note_start(peak.prn)
             epochs.channels[:, slot] = Epochs.blank(1, 1).channels[0]
             started.append(slot)
         self._follow(np.array(started, np.int64), block, epochs)

@@ -1,7 +1,6 @@
 """A capture's verdicts, satellites and fix."""
 
 import math
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -10,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from fixguard.errors import FixguardError
+from fixguard.files import check_room
 from fixguard.model import Model
 from fixguard.observations import join
 from fixguard.readers.recording import Damage
 from fixguard.scan import Scan, scan, scan_bytes
 from fixguard.verdict import State, Verdict
 from fixguard_hil import frames
-from fixguard_hil.epochs import CHANNEL, EPOCH_S, HEAD, Epochs
+from fixguard_hil.epochs import CHANNEL, HEAD, Epochs
 from fixguard_hil.gps.earth import to_geodetic
 from fixguard_hil.receiver import gnss_sdr
 from fixguard_hil.receiver.capture import ARCHIVE, Capture, Sampling
@@ -70,13 +70,7 @@ def check_output(path: Path, capture: Capture, channels: int) -> None:
     same = isinstance(capture.source, Path) and path.exists() and path.samefile(capture.source)
     if same or (path.exists() and path.suffix.startswith(ARCHIVE)):
         raise FixguardError(f"--out would overwrite the recording {path}")
-    epoch_bytes = 8 + frames.HEAD.itemsize + channels * frames.CHANNEL.itemsize
-    size_bytes = (capture.duration_s or 0) / EPOCH_S * epoch_bytes
-    folder = next(parent for parent in path.resolve().parents if parent.exists())
-    if size_bytes > shutil.disk_usage(folder).free:
-        raise FixguardError(
-            f"{path} may take {size_bytes / 1e6:.0f} MB, more than its disk has free"
-        )
+    check_room(path, frames.size_bytes(capture.duration_s or 0, channels))
 
 
 def judge(
@@ -107,7 +101,7 @@ def judge(
     else:
         result = scan_bytes(name, chain(opening, coming), model)
     fix = None
-    if receiver.navigator.fix_m:
+    if receiver.navigator.fix_m is not None:
         latitude_rad, longitude_rad, height_m = to_geodetic(*receiver.navigator.fix_m)
         fix = math.degrees(latitude_rad), math.degrees(longitude_rad), height_m
     result = replace(result, format="iq", end_s=receiver.duration_s)

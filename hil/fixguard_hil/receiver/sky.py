@@ -14,11 +14,13 @@ Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 ENOUGH = 4  # With fewer satellites than a fix needs, the search never rests.
 # In blocks.
-SURVEY_PERIOD, SURVEYS_A_ROUND = 10, 4
+SEARCH_PERIOD = 10
 RETRY_FOR = 300
 RETRIES = frozenset([1, 2, 4, 7, *range(10, RETRY_FOR, 5)])
+# In code periods: how soon a channel may be searched for a second peak, and how soon it must.
+SOONEST, LATEST = 500, 4000
+MOVED_DB = 3.0  # Another transmitter adds to the noise, or takes over the channel.
 APART_CHIPS, APART_HZ = 1.25, 100
-
 
 # By PRN, what to search for; a peak is one to disregard, as it is being tracked.
 Requests = dict[int, Peak | None]
@@ -36,6 +38,7 @@ class Sky:
     doppler_hz: float
     map: Map
     missed: dict[int, tuple[int, Peak]] = field(default_factory=dict)  # Since when, and as what.
+    _surveyed: dict[int, Peak] = field(default_factory=dict)  # As each was then.
     _turn: int = 0
     _had_enough: bool = True
     _sweep_due: bool = False
@@ -45,26 +48,37 @@ class Sky:
         self._turn = next((prn for prn in prns if prn > self._turn), prns[0] if prns else 0)
         return [self._turn] if prns else []
 
+    def _survey_due(self, peak: Peak) -> bool:
+        last = self._surveyed.get(peak.prn)
+        if last is None:
+            return peak.periods >= SOONEST
+        moved = abs(peak.cn0_dbhz - last.cn0_dbhz) >= MOVED_DB
+        return peak.periods - last.periods >= (SOONEST if moved else LATEST)
+
+    def note_start(self, prn: int) -> None:
+        self.missed.pop(prn, None)
+        self._surveyed.pop(prn, None)
+
     def plan(self, index: int, sound: dict[int, Peak], taken: set[int], room: int) -> Requests:
         """For the block of that index. `sound` has the sound channels' peaks by slot."""
         self.missed = {prn: was for prn, was in self.missed.items() if index - was[0] < RETRY_FOR}
         due = [prn for prn, (since, _) in self.missed.items() if index - since in RETRIES]
         absent = [prn for prn in range(1, PRNS + 1) if prn not in taken] if room else []
-        enough, surveying = len(taken) >= ENOUGH, index % SURVEY_PERIOD == SURVEY_PERIOD - 1
+        enough, searching = len(taken) >= ENOUGH, index % SEARCH_PERIOD == SEARCH_PERIOD - 1
         # The second block too, as many a recording opens with a radio that is still settling.
         if enough or not (self._had_enough or self._sweep_due or index == 1):
-            absent = self._in_turn(absent) if surveying or not enough else []
+            absent = self._in_turn(absent) if searching or not enough else []
         self._had_enough, self._sweep_due = enough, False
         requests: Requests = dict.fromkeys(due + absent)
-        for slot, peak in sound.items():
-            if surveying and (slot - index // SURVEY_PERIOD) % SURVEYS_A_ROUND == 0:
-                requests[peak.prn] = peak
+        for peak in sound.values():
+            if self._survey_due(peak):
+                requests[peak.prn] = self._surveyed[peak.prn] = peak
         return requests
 
     def note_find(self, index: int) -> None:
         """Where there were too few, one satellite's return suggests that others are back."""
         if not self._had_enough and index >= self._restless_from:
-            self._sweep_due, self._restless_from = True, index + SURVEY_PERIOD
+            self._sweep_due, self._restless_from = True, index + SEARCH_PERIOD
 
     def look(
         self,
