@@ -218,7 +218,8 @@ static void hear_heartbeat(fg_guard_t *self, const fg_mavlink_message_t *beat) {
 static void read_mavlink(fg_guard_t *self, const uint8_t *data, size_t size) {
     fg_mavlink_message_t message;
     for (size_t i = 0U; i < size; i++) {
-        if (!fg_mavlink_take(&self->mavlink, data[i], &message)) {
+        i += fg_mavlink_skip(&self->mavlink, data + i, size - i);
+        if (i == size || !fg_mavlink_take(&self->mavlink, data[i], &message)) {
             continue;
         }
         if (message.kind == FG_MAVLINK_HEARTBEAT) {

@@ -9,7 +9,9 @@
 #define HEADER_1_BYTES 6U
 #define HEADER_2_BYTES 10U
 
-typedef enum { NEED_MORE, NO_MATCH, MATCH } match_t;
+// match() returns the frame's length, or one of these.
+#define NO_MATCH ((size_t)0)
+#define NEED_MORE SIZE_MAX
 
 void fg_mavlink_init(fg_mavlink_t *self) {
     fg_ring_init(&self->out, self->storage, sizeof self->storage);
@@ -44,7 +46,7 @@ void fg_mavlink_send(fg_mavlink_t *self, fg_mavlink_kind_t kind, const uint8_t *
     fg_ring_write(&self->out, frame, size + 2U);
 }
 
-static match_t match(const uint8_t *data, size_t size, fg_mavlink_message_t *out) {
+static size_t match(const uint8_t *data, size_t size, fg_mavlink_message_t *out) {
     static const fg_mavlink_kind_t kinds[] = {FG_MAVLINK_HEARTBEAT, FG_MAVLINK_COMMAND_INT,
                                               FG_MAVLINK_COMMAND_LONG};
     const bool old = data[0] == START_1;
@@ -67,24 +69,33 @@ static match_t match(const uint8_t *data, size_t size, fg_mavlink_message_t *out
         if (fg_get(data + end, 2U) == checksum(data, end, kinds[i])) {
             *out = (fg_mavlink_message_t){kinds[i], sender[0], sender[1], {0U}};
             memcpy(out->payload, data + header, data[1]);
-            return MATCH;
+            return end + 2U;
         }
     }
     return NO_MATCH;
 }
 
+size_t fg_mavlink_skip(const fg_mavlink_t *self, const uint8_t *data, size_t size) {
+    const uint8_t *at = data;
+    const uint8_t *end = self->size == 0U ? data + size : data;
+    while (at < end && (uint32_t)*at - START_2 > START_1 - START_2) {
+        at++;
+    }
+    return (size_t)(at - data);
+}
+
 bool fg_mavlink_take(fg_mavlink_t *self, uint8_t byte, fg_mavlink_message_t *out) {
-    match_t matched = NO_MATCH;
+    size_t matched = NO_MATCH;
     size_t start = 0U;
     self->in[self->size++] = byte;
     // A false start costs one byte, so that a message behind it is still found.
     while (start < self->size && matched == NO_MATCH) {
         matched = match(self->in + start, self->size - start, out);
-        start += matched == NEED_MORE ? 0U : 1U;
+        start += matched == NEED_MORE ? 0U : matched == NO_MATCH ? 1U : matched;
     }
     self->size = (uint8_t)(self->size - start);
     for (size_t i = 0U; start > 0U && i < self->size; i++) {
         self->in[i] = self->in[start + i];
     }
-    return matched == MATCH;
+    return matched != NO_MATCH && matched != NEED_MORE;
 }

@@ -46,6 +46,9 @@ void fg_mavlink_init(fg_mavlink_t *self);
 void fg_mavlink_send(fg_mavlink_t *self, fg_mavlink_kind_t kind, const uint8_t *payload,
                      size_t size);
 
+/// How many of these bytes begin no message, and need not be given to fg_mavlink_take().
+size_t fg_mavlink_skip(const fg_mavlink_t *self, const uint8_t *data, size_t size);
+
 /// True if this byte completes a HEARTBEAT, COMMAND_LONG or COMMAND_INT. Signatures are not
 /// checked.
 bool fg_mavlink_take(fg_mavlink_t *self, uint8_t byte, fg_mavlink_message_t *out);

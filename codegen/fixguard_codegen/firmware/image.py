@@ -9,14 +9,14 @@ from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from fixguard.errors import FixguardError
+from fixguard.errors import FixguardError, require
 from fixguard.files import write_atomically
 from fixguard.model import Model
 from fixguard.model_file import checksum
 from fixguard_codegen.bounds import Timing, stack_bound
-from fixguard_codegen.firmware.boards import BOARDS
+from fixguard_codegen.firmware.boards import BOARDS, Board
 from fixguard_codegen.firmware.library import PARTS, write_sources
-from fixguard_codegen.firmware.timing import time_guard
+from fixguard_codegen.firmware.timing import FUNCTIONS, time_guard
 from fixguard_codegen.toolchain import (
     COMPILER,
     FIRMWARE,
@@ -26,10 +26,13 @@ from fixguard_codegen.toolchain import (
     run_compiler,
 )
 
+BOARD_FILES = FIRMWARE / "boards"
 BUDGET = {"flash_bytes": 48 << 10, "ram_bytes": 32 << 10, "epoch_instructions": 250_000}
 # With the FPU off, an interrupt stacks eight words and perhaps one to align them.
 FLAGS = (*WARNINGS, "-Os", "-g", "-mgeneral-regs-only", "-ffunction-sections", "-fdata-sections")
 EXCEPTION_FRAME_BYTES = 36
+# Loops over every byte or signal: for under 3 KB of flash, this takes 6% off an epoch.
+UNROLLED = ("fg_frame", "fg_math", "fg_mavlink")
 # Interrupts do not nest, but a hard fault can break into one, and a failing clock into that.
 STACK_LEVELS = (
     ("fg_on_tick", "fg_on_receiver", "fg_on_autopilot", "fg_on_mavlink"),
@@ -76,39 +79,39 @@ def compile_guard(model: Model, settings: Settings, scratch: Path) -> list[Path]
     target = BOARDS[settings.board].target
 
     def compile_one(source: Path) -> Path:
-        mapping = f"-ffile-prefix-map={scratch}=src"  # The same input gives the same image.
-        run_compiler(target, [*FLAGS, mapping, "-c", source, "-o", source.with_suffix(".o")])
+        faster = ("-O2", "-funroll-loops") if source.stem in UNROLLED else ()
+        run_compiler(target, [*FLAGS, *faster, "-c", source, "-o", source.with_suffix(".o")])
         return source.with_suffix(".o")
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         return list(pool.map(compile_one, sources))
 
 
+def _link(objects: list[Path], board: Board, arguments: list[str | Path], elf: Path) -> None:
+    script = BOARD_FILES / board.linker_script
+    layout = ["-nostartfiles", "--specs=nano.specs", "-Wl,--gc-sections", f"-T{script}"]
+    words = [*FLAGS, f"-I{objects[0].parent}", *arguments, *objects, *layout, "-o", elf]
+    run_compiler(board.target, [str(word) for word in words])
+
+
 def link_guard(objects: list[Path], settings: Settings, elf: Path) -> None:
-    board, folder = BOARDS[settings.board], FIRMWARE / "boards"
-    run_compiler(
-        board.target,
-        [
-            *FLAGS,
-            f"-I{objects[0].parent}",
-            f"-ffile-prefix-map={objects[0].parent}=src",
-            f"-DFG_CRYSTAL_MHZ={settings.crystal_mhz}U",
-            f"-DFG_MAVLINK_BAUD={settings.mavlink_baud}U",
-            f"-DFG_DENY_GNSS={int(settings.action == 'deny-gnss')}",
-            *(folder / name for name in board.sources),
-            *objects,
-            *("-nostartfiles", "--specs=nano.specs", "-Wl,--gc-sections"),
-            *("-T", folder / board.linker_script, "-o", elf),
-        ],
-    )
+    board = BOARDS[settings.board]
+    defines = [
+        f"-DFG_CRYSTAL_MHZ={settings.crystal_mhz}U",
+        f"-DFG_MAVLINK_BAUD={settings.mavlink_baud}U",
+        f"-DFG_DENY_GNSS={int(settings.action == 'deny-gnss')}",
+    ]
+    _link(objects, board, [*defines, *(BOARD_FILES / name for name in board.sources)], elf)
 
 
-def _measure(image: Image, objects: list[Path], target: str, scratch: Path) -> Cost:
+def _measure(image: Image, objects: list[Path], board: Board, scratch: Path) -> Cost:
     stack_bytes = stack_bound(image, "fg_on_reset") + sum(
         EXCEPTION_FRAME_BYTES + max(stack_bound(image, name) for name in level)
         for level in STACK_LEVELS
     )
-    epoch_instructions, byte_instructions = time_guard(objects, target, scratch)
+    keep = [f"-Wl,--undefined={name},--entry={name}" for name in FUNCTIONS]
+    _link(objects, board, [*keep, BOARD_FILES / "stopwatch.c"], scratch / "timed.elf")
+    epoch_instructions, byte_instructions = time_guard(read_image(scratch / "timed.elf"))
     # The epochs may take a short way through the model, or lack one of its inputs.
     model = Timing(image, objects[0].with_name("fg_model.c"))
     epoch_instructions += sum(map(model.instructions, ("fg_model_inputs", "fg_model_score")))
@@ -134,12 +137,14 @@ def describe(model: Model, settings: Settings, cost: Cost) -> dict[str, object]:
 
 def build_guard(model: Model, settings: Settings, folder: Path) -> Cost:
     """Writes fixguard.elf, .bin, .hex and .json, unless the image is over its budget."""
+    for module in ("elftools", "unicorn", "scipy"):
+        require(module, "firmware", "Measuring the image")
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         elf = scratch / "fixguard.elf"
         objects = compile_guard(model, settings, scratch)
         link_guard(objects, settings, elf)
-        cost = _measure(read_image(elf), objects, BOARDS[settings.board].target, scratch)
+        cost = _measure(read_image(elf), objects, BOARDS[settings.board], scratch)
         if cost.over_budget:
             return cost
         for suffix, kind in [(".bin", "binary"), (".hex", "ihex")]:

@@ -2,30 +2,38 @@
 
 import struct
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 
 from fixguard._core import lib
 from fixguard.errors import FixguardError
 from fixguard_codegen.emulator import Emulator
-from fixguard_codegen.toolchain import FIRMWARE, RAM_ADDRESS, link
+from fixguard_codegen.toolchain import RAM_ADDRESS, Image
 
 SIGNALS = lib.FG_MAX_SIGNALS
 TAP_CHANNELS = lib.FG_MAX_TAP_CHANNELS
 TAPS_HZ = 20  # Fast enough for every part of the correlator features to run.
 WARM_UP_S = 20  # By then every baseline has matured.
 COUNTED_S = 2
-SKIES = ("primary", "dual-band", "replaced")
+SKIES = ("primary", "dual-band", "replaced", "colliding")
 RECEIVER, MAVLINK = 0, 2
 PIECE_BYTES = 500
-FUNCTIONS = ("fg_timed_start", "fg_timed_interrupts", "fg_timed_turn", "fg_seal")
+FUNCTIONS = ("fg_timed_start", "fg_timed_interrupts", "fg_timed_turn", "fg_timed_judged", "fg_seal")
 
 Message = tuple[int, int, bytes]  # Port, class and id, payload.
 
 
 def _signals(sky: str, second: int) -> list[tuple[int, int, int, int]]:
     """System, satellite, sigId and C/N0. Rising C/N0 is the dearest order to rank."""
+    levels_dbhz = [36 + 14 * i // SIGNALS for i in range(SIGNALS)]
+    if sky == "colliding":  # In as few of the core's hash buckets as a u-blox can put them.
+        names = [
+            (system, (bucket - 185 * system) % 128 + half)
+            for bucket in range(1, 9)
+            for system in (0, 1, 2, 3, 5, 6)
+            for half in (0, 128)
+        ]
+        return [(*name, 0, level) for name, level in zip(names, levels_dbhz, strict=True)]
     replaced = sky == "replaced" and second >= WARM_UP_S
     satellites = SIGNALS if sky == "primary" or replaced else SIGNALS // 2
     systems = [(0, 3), (2, 6), (3, 2), (6, 2)]  # With the sigId of a second band.
@@ -34,7 +42,7 @@ def _signals(sky: str, second: int) -> list[tuple[int, int, int, int]]:
             systems[i % 4][0],
             i % satellites // 4 + 1 + 99 * replaced,
             systems[i % 4][1] * (i >= satellites),
-            36 + 14 * i // SIGNALS,
+            levels_dbhz[i],
         )
         for i in range(SIGNALS)
     ]
@@ -83,9 +91,9 @@ def _taps(sky: str, second: int, rng: np.random.Generator) -> Message:
     return MAVLINK, lib.FG_UBX_EPOCH, head + channels
 
 
-def _feed(emulator: Emulator, frame: int, messages: Sequence[Message]) -> tuple[int, float, int]:
-    """The main loop's instructions, the interrupts' for each byte, and the signals held."""
-    loop = interrupts = total_bytes = signals = 0
+def _feed(emulator: Emulator, frame: int, messages: Sequence[Message]) -> tuple[int, float]:
+    """The main loop's instructions, and the interrupts' for each byte."""
+    loop = interrupts = total_bytes = 0
     for port, kind, payload in messages:
         emulator.write(frame + 6, payload)
         size = emulator.call("fg_seal", frame, kind, len(payload)).result
@@ -93,32 +101,44 @@ def _feed(emulator: Emulator, frame: int, messages: Sequence[Message]) -> tuple[
         for at in range(0, size, PIECE_BYTES):
             piece = port, frame + at, min(PIECE_BYTES, size - at)
             interrupts += emulator.call("fg_timed_interrupts", *piece).instructions
-            turn = emulator.call("fg_timed_turn")
-            loop, signals = loop + turn.instructions, turn.result
-    return loop, interrupts / total_bytes, signals
+            loop += emulator.call("fg_timed_turn").instructions
+    return loop, interrupts / total_bytes
 
 
-def time_guard(objects: Sequence[Path], target: str, scratch: Path) -> tuple[int, int]:
+def time_guard(image: Image) -> tuple[int, int]:
     """The main loop's instructions for the dearest epoch, and the interrupts' for each byte.
 
-    An epoch is a receiver's whole burst and one frame of taps, from framing to MAVLink.
+    An epoch is a receiver's whole burst and the frame of taps that ends the window, from framing
+    to MAVLink. `image` is the guard on firmware/boards/stopwatch.c.
     """
-    image = link([*objects, FIRMWARE / "boards/stopwatch.c"], FUNCTIONS, target, scratch, "-Os")
     quick, counting = Emulator(image, counting=False), Emulator(image)
     frame = quick.allocate(lib.FG_MAX_FRAME_BYTES)
     rng = np.random.default_rng(0)
+
+    def play(messages: Sequence[Message]) -> bytes:
+        """Returns the RAM from before."""
+        ram = quick.read(RAM_ADDRESS, image.static_ram_bytes)
+        _feed(quick, frame, messages)
+        return ram
+
+    def count(ram: bytes, messages: Sequence[Message]) -> tuple[int, float]:
+        counting.write(RAM_ADDRESS, ram)
+        return _feed(counting, frame, messages)
+
     epochs = []
     for sky in SKIES:
         quick.write(RAM_ADDRESS, bytes(image.static_ram_bytes))
         if not quick.call("fg_timed_start").result:
-            raise FixguardError(f"the model fails its self-test when compiled for {target}")
+            raise FixguardError("the compiled model fails its self-test")
         for second in range(WARM_UP_S + COUNTED_S):
-            taps = [_taps(sky, second, rng) for _ in range(TAPS_HZ)]
-            epoch = [taps[0], *_burst(sky, second, rng)]
+            burst = list(_burst(sky, second, rng))
+            before, closing = play(burst), None
+            for _ in range(TAPS_HZ):
+                ram = play(taps := [_taps(sky, second, rng)])
+                if not closing and quick.call("fg_timed_judged", second).result == SIGNALS:
+                    closing = ram, taps
             if second >= WARM_UP_S:
-                counting.write(RAM_ADDRESS, quick.read(RAM_ADDRESS, image.static_ram_bytes))
-                epochs.append(_feed(counting, frame, epoch))
-            _feed(quick, frame, epoch + taps[1:])
-    loop, interrupts, signals = zip(*epochs, strict=True)
-    assert set(signals) == {SIGNALS}, "the detector has not taken these epochs"
-    return max(loop), round(max(interrupts))
+                assert closing, "the detector has not judged this epoch"
+                loop, interrupts = count(before, burst)
+                epochs.append((loop + count(*closing)[0], interrupts))
+    return max(loop for loop, _ in epochs), round(max(each for _, each in epochs))
