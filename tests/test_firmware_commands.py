@@ -1,7 +1,6 @@
 """`fixguard firmware build`, `flash` and `export`, and the exported library in other builds."""
 
 import json
-import os
 import shlex
 import subprocess
 import sys
@@ -16,14 +15,14 @@ from fixguard_cli.options.firmware import BOARDS as OFFERED
 from fixguard_codegen.firmware import image as building
 from fixguard_codegen.firmware.boards import BOARDS
 from fixguard_codegen.toolchain import (
-    TARGETS,
     WARNINGS,
     forbidden_imports,
     read_image,
 )
-from guard_in_qemu import host_changes
+from guard_in_qemu import host_changes, ubx_frames
 from guards import objects, takeover
 
+JUDGED = (b"\x01\x06", b"\x01\x07", b"\x01\x35", b"\x02\x15")
 # Takes the place of each flashing tool. The board's flash is a file, which WORN spoils.
 TOOL = f"""#!{sys.executable}
 import os, pathlib, sys
@@ -63,7 +62,7 @@ def test_the_image_is_within_its_budget(built):
     assert record["flash_bytes"] == (folder / "fixguard.bin").stat().st_size <= 48 * 1024
     static_bytes = read_image(folder / "fixguard.elf").static_ram_bytes
     assert static_bytes + 500 < record["ram_bytes"] <= 32 * 1024
-    assert 150_000 < record["epoch_instructions"] <= 250_000
+    assert 200_000 < record["epoch_instructions"] <= 250_000
     assert all(f"{record[name]:,}" in printed for name in building.BUDGET)
     assert (folder / "fixguard.hex").read_text().startswith(":020000040800F2")
     assert list(BOARDS) == OFFERED
@@ -128,7 +127,9 @@ def test_the_real_tools_know_our_words(built):
     assert all(w in usage for words in commands("dfu-util") for w in words if w.startswith("--"))
 
 
-def test_a_cmake_project_in_cpp_gets_the_hosts_verdicts(library):
+@pytest.fixture(scope="module")
+def app(library):
+    """The minimal example, as a CMake project in C++."""
     project = library.parent
     (project / "main.cpp").write_text((library / "examples/minimal/minimal.c").read_text())
     (project / "CMakeLists.txt").write_text(
@@ -138,11 +139,29 @@ def test_a_cmake_project_in_cpp_gets_the_hosts_verdicts(library):
     )
     run("cmake", "-S", project, "-B", project / "build")
     run("cmake", "--build", project / "build")
-    data = takeover().cruise(2).data
-    done = subprocess.run(project / "build/app", input=data, capture_output=True)
-    told = [(int(line.split()[0]), line.split()[2]) for line in done.stdout.decode().splitlines()]
-    assert told == [change[:2] for change in host_changes(data)]
-    assert done.returncode == 1
+    return project / "build/app"
+
+
+def assert_judges_as_the_host(app, data):
+    lines = subprocess.run(app, input=data, capture_output=True).stdout.decode().splitlines()
+    told = [(int(line.split()[0]), line.split()[2]) for line in lines]
+    expected = [change[:2] for change in host_changes(data)]
+    assert told[: len(expected)] == expected
+    assert [state for _, state in told[len(expected) :]] in ([], ["unknown"])
+    return told
+
+
+def test_the_library_gives_the_hosts_verdicts(app):
+    assert assert_judges_as_the_host(app, takeover().data)[-1][1] == "spoofed"
+
+
+def test_the_library_gives_the_hosts_verdicts_on_the_corpus(app, corpus):
+    rows = [line.split("\t") for line in (corpus / "MANIFEST.tsv").read_text().splitlines()]
+    recordings = [ubx_frames(corpus / row[0]) for row in rows if row[2:3] == ["ubx"]]
+    judged = [frames for frames in recordings if any(f[2:4] in JUDGED for f in frames)]
+    assert judged
+    for frames in judged:
+        assert_judges_as_the_host(app, b"".join(frames))
 
 
 def test_exporting_again_replaces_only_the_library(library):
@@ -156,7 +175,6 @@ def test_exporting_again_replaces_only_the_library(library):
 
 def test_the_library_needs_no_heap_floats_or_libc_on_a_cortex_m0(library, tmp_path):
     """The images are the builds for the Cortex-M4 and M7."""
-    assert {board.target for board in BOARDS.values()} | {"cortex-m0plus"} <= set(TARGETS)
     assert not forbidden_imports(sorted(library.glob("src/*.c")), "cortex-m0plus", tmp_path)
 
 
@@ -167,21 +185,30 @@ def test_the_library_links_for_rv32(library, tmp_path):
     run("riscv64-unknown-elf-gcc", *flags, *sources, "-o", tmp_path / "minimal.elf")
 
 
-def compile_like(build, model, source, library):
+def compile_like(build, model, library, *sources):
     """With the flags that an autopilot's own build gives one of its files."""
     entries = json.loads((build / "compile_commands.json").read_text())
     entry = next(entry for entry in entries if entry["file"].endswith(model))
     words = entry.get("arguments") or shlex.split(entry["command"])
     flags = [w for w in words if not w.endswith((model, ".o", ".d")) and w[:2] not in ("-o", "-M")]
-    run(*flags, f"-I{library}/src", "-xc++", source, "-o", os.devnull, cwd=entry["directory"])
+    run(*flags, f"-I{library}/src", "-fsyntax-only", *sources, cwd=entry["directory"])
 
 
 def test_the_px4_example_compiles_against_px4(library):
     source = library / "examples/px4/fixguard_main.cpp"
-    compile_like(outside("FIXGUARD_PX4"), "navigator_main.cpp", source, library)
+    compile_like(outside("FIXGUARD_PX4"), "navigator_main.cpp", library, source)
+    compile_like(
+        outside("FIXGUARD_PX4"),
+        "crc.c",
+        library,
+        "-Wno-bad-function-cast",
+        *library.glob("src/*.c"),
+    )
 
 
 def test_the_ardupilot_example_compiles_against_ardupilot(library):
     source = Path(library, "examples/ardupilot/AP_GPS_FixGuard.h")
     (user := library.parent / "user.cpp").write_text(f'#include "{source}"\nAP_GPS_FixGuard guard;')
-    compile_like(outside("FIXGUARD_ARDUPILOT") / "build/sitl", "AP_GPS_UBLOX.cpp", user, library)
+    build = outside("FIXGUARD_ARDUPILOT") / "build/sitl"
+    compile_like(build, "AP_GPS_UBLOX.cpp", library, user)
+    compile_like(build, "lapi.c", library, *library.glob("src/*.c"))

@@ -29,5 +29,7 @@ int main(void) {
         fg_detector_tick(&detector, &line, now_ms);
         print_changes();
     }
+    fg_detector_tick(&detector, &line, now_ms + 4000U); // Silence ends the last second.
+    print_changes();
     return detector.judge.verdict.state == FG_STATE_SPOOFED;
 }
