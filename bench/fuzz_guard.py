@@ -12,7 +12,7 @@ from pathlib import Path
 
 from fixguard.model_file import load_model
 from fixguard_codegen.firmware.library import PARTS, write_sources
-from guard_in_qemu import REPORT, ROOT
+from guard_in_qemu import CLEAR, REPORT, ROOT, command
 
 BYTES, FRAME, RAW_FRAME, WAIT, ANSWER, RESET, BUSY, DECODE = range(8)
 RECEIVER, AUTOPILOT, MAVLINK = range(3)
@@ -39,11 +39,15 @@ def step(kind: int, data: bytes = b"", count: int = 0, port: int = RECEIVER) -> 
     return struct.pack("<BBH", kind + 8 * port, count, len(data)) + data
 
 
-def message(kind: int, cn0_dbhz: int = 44, count: int = 8) -> bytes:
+def message(kind: int, t_ms: int = 0, cn0_dbhz: int = 44, count: int = 8) -> bytes:
     """Class, id and payload. The satellites are all equally strong, which raises the alarm."""
     header_bytes, count_at, record_bytes = MESSAGES[kind]
     header = bytearray(header_bytes)
-    header[4] = kind == 0x6601
+    header[:4] = t_ms.to_bytes(4, "little")
+    for at, byte in {0x0106: {10: 3, 11: 1}, 0x0107: {20: 3, 21: 1}, 0x6601: {4: 1}}.get(
+        kind, {}
+    ).items():
+        header[at] = byte  # A fix, or the version.
     if count_at:
         header[count_at] = count
     records = [
@@ -77,7 +81,9 @@ def seeds() -> list[bytes]:
     rates = step(FRAME, b"\x06\x01\x01\x03" + bytes([5] * 6))
     return [
         *(step(RAW_FRAME if kind == 0x0215 else DECODE, message(kind), 30) for kind in MESSAGES),
-        step(DECODE, message(0x6601), 159),
+        b"".join(step(DECODE, message(0x6601, 2560 * n), 255) for n in range(6)),
+        b"".join(step(DECODE, message(0x0135, 128_000 * n), 127) for n in range(6)),
+        alarm + step(BYTES, command(CLEAR), port=MAVLINK) + step(WAIT, count=1),
         *(alarm + step(FRAME, message(kind)) + step(RESET, count=2) for kind in MESSAGES),
         *(
             set_up + rates + step(FRAME, each, port=AUTOPILOT) + step(WAIT, count=9)
@@ -99,8 +105,8 @@ def main(duration_s: int, scratch: Path) -> int:
     for number, seed in enumerate(seeds()):
         (scratch / "corpus" / str(number)).write_bytes(seed)
     limits = [f"-max_total_time={duration_s}", "-max_len=12000", "-timeout=20"]
-    command = [str(scratch / "fuzz"), *limits, "-print_coverage=1", str(scratch / "corpus")]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    words = [str(scratch / "fuzz"), *limits, "-print_coverage=1", str(scratch / "corpus")]
+    done = subprocess.run(words, capture_output=True, text=True, errors="replace")
     lines = done.stderr.splitlines()
     summary = [line for line in lines if "DONE" in line or line.startswith("UNCOVERED_FUNC")]
     failure = [line for line in lines if "COVERED_" not in line][-60:]

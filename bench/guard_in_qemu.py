@@ -33,12 +33,17 @@ RECORDED = [
     "receiver/lassitos/220114_0045.ubx",
 ]
 PIECE_BYTES = 1 << 15
-_STATION = mavlink.MAVLink(None, 255, 190)
-REPORT: bytes = _STATION.command_long_encode(
-    0, 191, mavlink.MAV_CMD_REQUEST_AUTOPILOT_CAPABILITIES, 0, 1, 0, 0, 0, 0, 0, 0
-).pack(_STATION)
+CLEAR, RESTORE = mavlink.MAV_CMD_USER_2, mavlink.MAV_CMD_USER_3
 
 Change = tuple[int, State, int]  # Milliseconds, state, and a bit for each reason.
+
+
+def command(number: int, first: float = 0, system: int = 0, component: int = 191) -> bytes:
+    codec = mavlink.MAVLink(None, 255, 190)
+    return codec.command_long_encode(system, component, number, 0, first, *[0] * 6).pack(codec)
+
+
+REPORT = command(mavlink.MAV_CMD_REQUEST_MESSAGE, mavlink.MAVLINK_MSG_ID_AUTOPILOT_VERSION)
 
 
 class Station:
@@ -92,11 +97,12 @@ def ask(guard: EmulatedGuard, station: Station) -> dict[str, int]:
 
     def answered() -> bool:
         station.hear(guard.mavlink.read())
-        return "COMMAND_ACK" in station.last and station.last["NAMED_VALUE_INT"].name == "FG_BYTES"
+        return "AUTOPILOT_VERSION" in station.last and "FG_BYTES" in station.numbers
 
     guard.deliver()
     station.hear(guard.mavlink.read())
-    station.last.pop("COMMAND_ACK", None)
+    station.last.clear()
+    station.numbers.pop("FG_BYTES", None)  # The last of them.
     guard.mavlink.write(REPORT)
     guard.process.wait_until(answered)
     return station.numbers

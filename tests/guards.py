@@ -19,7 +19,6 @@ from guard_in_qemu import REPORT, Station
 
 RECEIVER, AUTOPILOT, MAVLINK = range(3)
 PLAIN_RESET, CRASH, WATCHDOG, POWER_CYCLE = 0, 2, 3, 9
-CLEAR, RESTORE = mavlink.MAV_CMD_USER_2, mavlink.MAV_CMD_USER_3
 PVT = ubx(0x0107, bytes(20) + b"\x03\x83" + bytes(70))
 SCRATCH = TemporaryDirectory()
 
@@ -56,15 +55,6 @@ def image(board="stm32f405", action="deny-gnss", crystal_mhz=8):
     elf = Path(SCRATCH.name, f"{board}-{action}-{crystal_mhz}.elf")
     link_guard(objects(board), Settings(board, action, crystal_mhz), elf)
     return elf
-
-
-def command(number, first=0, system=1, component=191, version=2, kind="long"):
-    codec = mavlink.MAVLink(None, 255, 190)
-    if kind == "long":
-        message = codec.command_long_encode(system, component, number, 0, first, *[0] * 6)
-    else:
-        message = codec.command_int_encode(system, component, 0, number, 0, 0, first, *[0] * 6)
-    return message.pack(codec, force_mavlink1=version == 1)
 
 
 def heartbeat(armed, system=1):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pymavlink.dialects.v20 import all as mavlink
 from pyrtcm import calc_crc24q
 from pyubx2 import ERR_RAISE, POLL, SET, UBXMessage, UBXReader
 
@@ -21,21 +22,18 @@ from fixguard_hil.scenario_file import load_scenario
 from fixguard_hil.ublox.device import VirtualUblox
 from fixguard_hil.ublox.settings import MODELS
 from flights import Flight, nmea, ubx
-from guard_in_qemu import host_changes
+from guard_in_qemu import CLEAR, RESTORE, command, host_changes
 from guards import (
     AUTOPILOT,
-    CLEAR,
     CRASH,
     MAVLINK,
     PLAIN_RESET,
     POWER_CYCLE,
     PVT,
     RECEIVER,
-    RESTORE,
     WATCHDOG,
     HostGuard,
     as_bytes,
-    command,
     heartbeat,
     takeover,
 )
@@ -510,7 +508,14 @@ def test_a_power_cycle_ends_denial_and_faults(board):
     assert (guard.alarm, guard.report()["FG_FAULT"]) == (False, 0)
 
 
-@pytest.mark.parametrize("ending", [command(RESTORE, version=1, kind="int"), heartbeat(False)])
+def old_restore():
+    """As COMMAND_INT in MAVLink 1."""
+    codec = mavlink.MAVLink(None, 255, 190)
+    order = codec.command_int_encode(1, 191, 0, RESTORE, *[0] * 9)
+    return order.pack(codec, force_mavlink1=True)
+
+
+@pytest.mark.parametrize("ending", [old_restore(), heartbeat(False)])
 def test_in_flight_clearing_does_not_give_gnss_back(board, ending):
     guard = alarmed(board)
     guard.tell(heartbeat(True) + heartbeat(False, system=2) + command(CLEAR))

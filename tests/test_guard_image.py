@@ -6,8 +6,18 @@ from elftools.elf.elffile import ELFFile
 from fixguard_codegen.toolchain import read_image
 from fixguard_hil.rig.emulated import boot
 from flights import ubx
-from guard_in_qemu import Station, ask, host_changes, judge, play, replayed, ubx_frames
-from guards import CLEAR, PVT, command, image, takeover
+from guard_in_qemu import (
+    CLEAR,
+    Station,
+    ask,
+    command,
+    host_changes,
+    judge,
+    play,
+    replayed,
+    ubx_frames,
+)
+from guards import PVT, image, takeover
 
 DENIED = ubx(0x0107, bytes(92))
 TAPS = ubx(0x6601, bytes([0, 0, 0, 0, 1, 1]) + bytes(50) + bytes([0, 1, 0x20]) + bytes(73))

@@ -55,12 +55,24 @@ static void decode(size_t size) {
     free(exact);
 }
 
+/// As the host reads a file.
+static void read_stream(const uint8_t *data, size_t size, bool last) {
+    static fg_signal_t signals[FG_UBX_MAX_SIGNALS];
+    fg_ubx_t ubx = {0};
+    fg_report_t report;
+    fg_sentence_t sentence;
+    fg_ubx_batch_t batch = {&report, signals, &sentence, 1U, FG_UBX_MAX_SIGNALS, 0U, 0U, 0U};
+    for (size_t used = 1U; used > 0U; data += used, size -= used) {
+        used = fg_ubx_read(&ubx, data, size, last, &batch);
+    }
+}
+
 /// Class, id and payload. Repeats are a second apart, so that baselines get to mature.
 static void send_frames(uint32_t step, fg_port_t port, uint32_t count, const uint8_t *data,
                         size_t size) {
     uint8_t *payload = frame + FG_UBX_HEADER_BYTES;
     memcpy(payload, data + 2, size - 2U);
-    for (uint32_t i = 0U; i <= count % 32U; i++) {
+    for (uint32_t i = 0U; i <= count % 128U; i++) {
         const size_t length = fg_seal(frame, fg_kind(data), size - 2U);
         if (step == FRAME) {
             send(port, frame, length, 0U);
@@ -91,6 +103,7 @@ static void answer(const uint8_t *data, size_t size, bool refuse) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    read_stream(data, size, size % 2U == 0U);
     total_bytes = given_bytes = matched_bytes = 0U;
     may_differ = false;
     request = 0U;
