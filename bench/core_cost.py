@@ -19,6 +19,7 @@ DURATION_S = 24
 FUNCTIONS = [
     "fg_monitor_observe",
     "fg_monitor_init",
+    "fg_signal_set_taps",
     "fg_monitor_due",
     "fg_monitor_end_epoch",
     "fg_monitor_end_stream",

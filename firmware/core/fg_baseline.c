@@ -6,7 +6,8 @@ int32_t fg_learn(int32_t base, int32_t value, int32_t age, int32_t max_step) {
     if (age < LAG_WINDOWS / 2) {
         return base + (value - base) / (age + 1);
     }
-    return base + fg_limit((value - base) / fg_min(age + 1, LAG_WINDOWS), max_step);
+    return base +
+           fg_max(-max_step, fg_min((value - base) / fg_min(age + 1, LAG_WINDOWS), max_step));
 }
 
 void fg_top_offer(fg_top_t *self, int32_t db_q8) {

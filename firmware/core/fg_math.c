@@ -1,7 +1,16 @@
 #include "fg_math.h"
 
+int32_t fg_limit(int32_t value, int32_t limit) { return fg_max(-limit, fg_min(value, limit)); }
+
 int32_t fg_limit64(int64_t value, int32_t limit) {
     return value > limit ? limit : (value < -limit ? -limit : (int32_t)value);
+}
+
+int16_t fg_narrow(int32_t value) {
+    if (value >= -INT16_MAX && value <= INT16_MAX) {
+        return (int16_t)value;
+    }
+    return value < 0 ? -INT16_MAX : INT16_MAX;
 }
 
 int32_t fg_milliseconds(int64_t us) { return fg_limit64(us / 8, INT32_MAX) / 125; }
@@ -46,37 +55,33 @@ uint32_t fg_power_q8(int32_t db_q8) {
 }
 
 uint32_t fg_sqrt(uint32_t value) {
-    uint32_t root = 0U;
-    uint32_t bit = UINT32_C(1) << ((31U - leading_zeros(value | 1U)) & ~1U);
-    for (; bit != 0U; bit >>= 2U) {
-        if (value >= root + bit) {
-            value -= root + bit;
-            root += bit * 2U;
-        }
-        root >>= 1U;
+    // Newton's steps, from a power of two above the root, fall until they reach it.
+    uint32_t root = UINT32_C(1) << ((33U - leading_zeros(value | 1U)) / 2U);
+    while (root != 0U && root > value / root) {
+        root = (root + value / root) / 2U;
     }
     return root;
 }
 
 int32_t fg_select(const int16_t *values, int32_t count, int32_t rank) {
-    // A radix selection, four bits a pass: quickselect's worst case would break the time budget.
-    uint32_t prefix = 0U;
-    for (uint32_t shift = 16U; shift > 0U;) {
-        uint8_t bins[16] = {0};
-        shift -= 4U;
-        prefix <<= 4U;
-        for (int32_t i = 0; i < count; i++) {
-            const uint32_t bin = ((uint32_t)(values[i] + 32768) >> shift) - prefix;
-            if (bin < 16U) {
+    // A radix selection, five bits a pass: quickselect's worst case would break the time budget.
+    int32_t lowest = INT16_MIN;
+    for (uint32_t shift = 15U; shift > 0U;) {
+        uint8_t bins[64] = {0}; // The first pass takes six.
+        shift -= 5U;
+        const int16_t *value = values;
+        do {
+            const uint32_t bin = (uint32_t)(*value - lowest) >> shift;
+            if (bin < sizeof bins) {
                 bins[bin]++;
             }
-        }
+        } while (++value < values + count);
         for (const uint8_t *bin = bins; rank >= *bin; bin++) {
             rank -= *bin;
-            prefix++;
+            lowest += (int32_t)(1U << shift);
         }
     }
-    return (int32_t)prefix - 32768;
+    return lowest;
 }
 
 int32_t fg_middle(const int16_t *values, int32_t count) {

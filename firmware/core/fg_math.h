@@ -18,14 +18,12 @@ static inline int32_t fg_max(int32_t a, int32_t b) { return a > b ? a : b; }
 static inline int32_t fg_abs(int32_t a) { return a < 0 ? -a : a; }
 
 /// `value` held within plus or minus `limit`.
-static inline int32_t fg_limit(int32_t value, int32_t limit) {
-    return fg_max(-limit, fg_min(value, limit));
-}
+int32_t fg_limit(int32_t value, int32_t limit);
 
 int32_t fg_limit64(int64_t value, int32_t limit);
 
 /// Saturates to +-32767, which leaves -32768 free to mean "absent".
-static inline int16_t fg_narrow(int32_t value) { return (int16_t)fg_limit(value, INT16_MAX); }
+int16_t fg_narrow(int32_t value);
 
 /// `a - b` for counters that wrap at 2^32.
 static inline int32_t fg_wrapped_difference(uint32_t a, uint32_t b) {

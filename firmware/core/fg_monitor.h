@@ -128,6 +128,7 @@ typedef struct {
     int16_t floor_base_db_q8;
     uint8_t floor_age;
     bool has_floor; ///< Samples have come fast enough to measure it.
+    bool outshone;  ///< In the last window, the peaks stood far above their baselines and the sky.
 } fg_peaks_t;
 
 typedef struct {

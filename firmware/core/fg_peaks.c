@@ -178,7 +178,11 @@ static int32_t noise_floor_db_q8(fg_monitor_t *self, bool learn, int16_t *scratc
     }
     const int32_t total_db_q8 = median_db_q8 + offsets_db_q8 / count;
     const int32_t error_db_q8 = SAMPLE_ERROR_DB / (int32_t)fg_sqrt(samples);
-    const int32_t now_db_q8 = total_db_q8 - crosstalk_db_q8(self, total_db_q8);
+    // As two strong signals part, their beat passes for noise and would hide the stronger one. So
+    // while it is there, the floor is held with the other baselines, but for its crosstalk.
+    const int32_t most_db_q8 =
+        peaks->outshone && !learn ? peaks->floor_base_db_q8 + FG_DB(2) : INT16_MAX;
+    const int32_t now_db_q8 = fg_min(total_db_q8 - crosstalk_db_q8(self, total_db_q8), most_db_q8);
     peaks->has_floor = true;
     const int32_t step_db_q8 = now_db_q8 - peaks->floor_db_q8;
     const int32_t smoothed_db_q8 =
@@ -362,6 +366,8 @@ void fg_peaks_close(fg_monitor_t *self, bool learn, int16_t *features) {
             fg_ceiling_learn(ceiling, level_db_q8);
         }
     }
+    self->peaks.outshone = features[FG_FEATURE_PROMPT_CHANGE_DB] >= FG_DB(4) &&
+                           features[FG_FEATURE_PROMPT_EXCESS_DB] >= FG_DB(2);
 }
 
 void fg_peaks_renew(fg_monitor_t *self) {

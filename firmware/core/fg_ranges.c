@@ -7,6 +7,7 @@
 #define STRONG_DB FG_DB(35)
 // Weaker than this, a band may be tracking only a reflection or a cross-correlation.
 #define PAIRED_DB FG_DB(30)
+#define HELD_DB FG_DB(26) // Below it no loop holds a carrier.
 
 // A tracking loop cannot move this far between samples: the receiver has re-based a count.
 #define REBASE_MM 30000
@@ -61,7 +62,8 @@ void fg_ranges_observe(fg_track_t *track, const fg_signal_t *signal, uint32_t t_
                         dt_ms <= FG_CONTINUITY_MS && signal->lock_ms >= dt_ms &&
                         signal->lock_ms > 0U;
 
-    if (locked) {
+    // A loop that has lost its signal may claim lock while it wanders.
+    if (locked && ((signal->present & FG_SIGNAL_CN0) == 0U || signal->cn0_dbhz_q8 >= HELD_DB)) {
         // A step with the carrier still locked is the receiver's doing: another signal breaks lock.
         const int32_t step_mm = fg_wrapped_difference(code_carrier_mm, range->code_carrier_mm);
         if (step_mm == fg_limit(step_mm, REBASE_MM)) {
