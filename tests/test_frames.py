@@ -11,7 +11,7 @@ from pyubx2 import UBXReader
 from fixguard.errors import FixguardError
 from fixguard.observations import REPORT, SIGNAL, ReportHas, SignalHas, join
 from fixguard.readers.receiver import ReceiverStream
-from fixguard.scan import scan_bytes
+from fixguard.scan import scan, scan_bytes
 from fixguard_hil.epochs import EPOCH_S, TAP_OFFSETS_CHIPS, Epochs
 from fixguard_hil.frames import RMS_COUNTS, encode
 
@@ -67,3 +67,13 @@ def test_newer_version_is_named():
     frame[-2:] = (frame[-2] + 1) % 256, (frame[-1] + 52) % 256
     with pytest.raises(FixguardError, match="newer fixguard"):
         scan_bytes(Path("x"), [bytes(frame)], None)
+
+
+def test_stored_version_1_still_opens():
+    path = Path(__file__).parent / "stored" / "observations_v1.fgo"
+    result = scan(path, None)
+    assert (result.format, result.duration_s, result.events[-1].state) == ("fgo", 4.1, "trusted")
+    assert not result.damage
+    reports, signals = decode(path.read_bytes())
+    assert np.linalg.norm(reports["position"][-1] / 100) == pytest.approx(6_367_100, abs=300)
+    assert np.median(signals["early"] / signals["prompt"]) == pytest.approx(0.64, abs=0.01)

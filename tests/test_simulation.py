@@ -274,6 +274,7 @@ def test_users_ephemerides_give_their_sky(corpus):
     ("text", "cause"),
     [
         ("duration_s = 4000", "'duration_s' must be a number from 0.001 to 3600"),
+        ("", "is empty"),
         ("duration_s = nan", "must be a number"),
         ("duration = 40", "did you mean 'duration_s'"),
         ("[attack]\nadvantage_db = '3'", r"\[attack\] 'advantage_db' must be a number"),

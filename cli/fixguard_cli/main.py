@@ -10,7 +10,9 @@ from collections.abc import Sequence
 from fixguard.errors import FixguardError, describe, missing_extra
 from fixguard_cli import options
 from fixguard_cli.output import ERROR, complain
+from fixguard_cli.startup import start_lightly
 
+COMPILED = {"simulate", "replay", "hil"}
 EXTRAS = {
     **dict.fromkeys(["numba", "scipy"], "hil"),
     **dict.fromkeys(["sklearn", "joblib", "polars", "fastexcel", "matplotlib"], "train"),
@@ -47,6 +49,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Starting OpenBLAS's threads takes longer than any of our small matrices would on one.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
+        if args.module in COMPILED:
+            start_lightly()
         status: int = importlib.import_module(f"fixguard_cli.{args.module}").run(args)
         sys.stdout.flush()
     except BrokenPipeError:

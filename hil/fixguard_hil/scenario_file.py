@@ -93,6 +93,8 @@ def changed(part: Part, **settings: Any) -> Part:
 def _read(path: Path) -> Scenario:
     keys = [item.name for item in fields(Scenario) if item.name != "events"]
     table = known_keys(read_toml(path), [*keys, *EVENTS], f"{path}: ")
+    if not table:
+        raise FixguardError(f"{path}: the scenario is empty")
     events = []
     for name, kind in EVENTS.items():
         given = table.pop(name, [])
