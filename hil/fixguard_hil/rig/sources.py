@@ -21,7 +21,7 @@ from fixguard_hil.receiver.capture import Capture, open_capture
 from fixguard_hil.receiver.receiver import Receiver
 from fixguard_hil.rig.harness import STEP_EPOCHS, STEP_S
 from fixguard_hil.rig.suite import Case, Level
-from fixguard_hil.scenario import Scenario
+from fixguard_hil.scenario import MAX_CHANNELS, Scenario
 from fixguard_hil.scenario_file import changed, load_scenario
 from fixguard_hil.simulate import Form, stream
 
@@ -38,9 +38,10 @@ def scenario_of(case: Case) -> Scenario | None:
         return None
     scenario = changed(load_scenario(case.scenario), duration_s=case.duration_s, seed=case.seed)
     receiver = changed(scenario.receiver, sample_rate_hz=case.rate_hz)
-    # The virtual u-blox has an AGC of its own, and needs the power before it.
-    agc = receiver.agc and case.level.has_correlators
-    return replace(scenario, receiver=replace(receiver, agc=agc))
+    if case.autopilot or case.level is Level.UBX:
+        # A u-blox has a channel for every satellite, and its AGC reports the power before it.
+        receiver = replace(receiver, channels=MAX_CHANNELS, agc=False)
+    return replace(scenario, receiver=receiver)
 
 
 def level_of(log: Path) -> Level:
