@@ -1,8 +1,6 @@
 """Each feature's mean and scatter, from correlator-level and from I/Q renderings of a scenario."""
 
-import io
 import sys
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,24 +10,22 @@ from numpy.typing import NDArray
 from fixguard.features import ABSENT, FEATURE_IDS
 from fixguard.scan import scan_bytes
 from fixguard_hil import frames
-from fixguard_hil.receiver.capture import open_capture
+from fixguard_hil.correlators import Simulator
 from fixguard_hil.receiver.receiver import Receiver
 from fixguard_hil.scenario import Scenario
 from fixguard_hil.scenario_file import load_scenario
-from fixguard_hil.simulate import Form, stream
+from fixguard_hil.simulate import Form, as_capture
 
 SPANS = {"before": slice(28, 40), "takeover": slice(44, 50), "pull-off": slice(54, 60)}
 
 
 def features(scenario: Scenario, seed: int, form: Form) -> NDArray[np.float64]:
     """By window, in decibels, shares or their own unit; NaN where absent."""
-    chunks: Iterable[bytes] = map(bytes, stream(scenario, seed, form).chunks)
-    if form is Form.IQ:
-        samples = io.BytesIO(b"".join(chunks))
-        capture = open_capture(samples, "ci16_le", scenario.receiver.sample_rate_hz)
-        chunks = map(frames.encode, Receiver(capture))
+    epochs = Receiver(as_capture(scenario, seed)) if form is Form.IQ else Simulator(scenario, seed)
     rows: list[NDArray[np.int16]] = []
-    scan_bytes(Path(), chunks, None, lambda _, values: rows.append(values.copy()))
+    scan_bytes(
+        Path(), map(frames.encode, epochs), None, lambda _, values: rows.append(values.copy())
+    )
     units = np.ones(len(FEATURE_IDS))
     units[[number for name, number in FEATURE_IDS.items() if name.endswith(("_db", "_share"))]] = (
         256

@@ -34,7 +34,9 @@ def read(data, cuts=()):
 
 def plain(found):
     names = [name for name in found[0][0].dtype.names if name != "first_signal"] if found else []
-    return [([report[n].tolist() for n in names], signals.tolist()) for report, signals in found]
+    return [
+        ([report[n].tolist() for n in names], str(signals.tolist())) for report, signals in found
+    ]
 
 
 def repeated(message, name, count):

@@ -62,7 +62,7 @@ def read(data, piece=1 << 20, stream=None):
 
 
 def plain(rows):
-    return [(str(report.tolist()), signals.tolist()) for report, signals in rows]
+    return [(str(report.tolist()), str(signals.tolist())) for report, signals in rows]
 
 
 def mixture():

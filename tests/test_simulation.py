@@ -1,6 +1,5 @@
 """Scenarios at their three levels, against each other and against GNSS-SDR."""
 
-import io
 import os
 import shutil
 import threading
@@ -29,7 +28,7 @@ from fixguard_hil.receiver import gnss_sdr, receiver
 from fixguard_hil.receiver.capture import open_capture
 from fixguard_hil.scenario import Attack, Receiver, Scenario, Scintillation
 from fixguard_hil.scenario_file import BUILT_IN, load_scenario
-from fixguard_hil.simulate import Form, simulate, stream
+from fixguard_hil.simulate import Form, as_capture, simulate, stream
 
 SLOW = Receiver(sample_rate_hz=2.6e6)
 
@@ -42,9 +41,7 @@ def judged(chunks):
 
 
 def replayed(scenario, seed):
-    samples = io.BytesIO(b"".join(stream(scenario, seed, Form.IQ).chunks))
-    capture = open_capture(samples, "ci16_le", scenario.receiver.sample_rate_hz)
-    return map(frames.encode, receiver.Receiver(capture))
+    return map(frames.encode, receiver.Receiver(as_capture(scenario, seed)))
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

@@ -25,6 +25,7 @@ need gnss-sdr command -v gnss-sdr
 need qemu-system-arm command -v qemu-system-arm
 need cppcheck command -v cppcheck
 need g++ command -v g++
+need chromium command -v chromium
 need cmake command -v cmake
 need gcc-riscv64-unknown-elf command -v riscv64-unknown-elf-gcc
 need picolibc-riscv64-unknown-elf has_library riscv64-unknown-elf-gcc picolibc.specs

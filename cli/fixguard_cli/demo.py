@@ -3,25 +3,44 @@
 import socket
 import tempfile
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
 from pymavlink.dialects.v20 import all as mavlink
 
-from fixguard.evaluation import judge_row
+from fixguard.files import replacing
+from fixguard.manifest import load_manifest
 from fixguard.model import Model
-from fixguard.model_file import load_model
-from fixguard_cli import scan
-from fixguard_cli.main import main
-from fixguard_cli.output import ALARM, OK, counting, print_table, say
+from fixguard.model_file import save_model
+from fixguard.parallel import Workers
+from fixguard.report.page import write_report
+from fixguard.scan import scan
+from fixguard.trace import Trace
+from fixguard_cli.output import ALARM, OK, complain, counting, print_table, progress, say
+from fixguard_cli.scan import show
 from fixguard_codegen import emit_c
 from fixguard_companion.config import Config
 from fixguard_companion.daemon import Daemon
+from fixguard_hil import frames
 from fixguard_hil.campaign import simulate_campaign
+from fixguard_hil.receiver.receiver import Receiver
+from fixguard_hil.scenario import Scenario
 from fixguard_hil.scenario_file import load_scenario
-from fixguard_hil.simulate import simulate
+from fixguard_hil.simulate import Form, as_capture
+from fixguard_train import findings
+from fixguard_train.budget import Budget
+from fixguard_train.candidates import choose
+from fixguard_train.card import write_card
+from fixguard_train.dataset import read_takes
+from fixguard_train.search import Plan
+from fixguard_train.thresholds import FalseAlarms
+from fixguard_train.training import datasets, fit
 
-RECORDINGS = 120
-TRAINING = ["--family", "logistic", "--family", "mlp-4", "--flash", "8K"]
+RECORDINGS = 132
+FAMILIES = ("logistic", "mlp-4", "boosting-24x4")
+FLASH_BYTES = 2048
+FALSE_ALARMS = FalseAlarms(0.5, per_hour=True)  # As few as an hour or two of data can show.
+ATTACK = "drag-off"
 REPLAY_SPEED = 100
 
 
@@ -50,39 +69,63 @@ def _heard_on_the_ground(recording: Path, model: Model) -> list[tuple[str, str]]
             return heard
 
 
-def run(args: Namespace) -> int:
-    out: Path = args.out
-    out.mkdir(parents=True, exist_ok=True)
+def _select(out: Path) -> Model:
     with tempfile.TemporaryDirectory() as scratch:
         say(f"1. Simulating {RECORDINGS} recordings, half of them attacked.")
         with counting("Simulating", RECORDINGS) as done:
-            manifest = simulate_campaign(Path(scratch), RECORDINGS, 0, done)
-        say("\n2. Training.")
-        outputs = ["--out", str(out / "model.json"), "--card", str(out / "model.html")]
-        if status := main(["train", str(manifest), *TRAINING, *outputs]):
-            return status
-    model = load_model(out / "model.json")
-
-    say("\n3. Generating fixed-point C.")
-    emit_c(model, out)
-    say(f"Wrote {out / 'model'}.c and .h")
-
-    say(
-        "\n4. Judging two new recordings: multipath, then a power-matched takeover, both from 40 s."
+            manifest = simulate_campaign(Path(scratch), RECORDINGS, 0, done, (Form.TAPS,))
+        say(f"\n2. Choosing the best model that fits {FLASH_BYTES} B of flash on a Cortex-M4.")
+        takes = list(read_takes(load_manifest(manifest), Workers()))
+    budget = Budget("cortex-m4", FLASH_BYTES)
+    plan = Plan(budget, FALSE_ALARMS, candidates=tuple(choose(FAMILIES)), progress=counting)
+    training = fit(datasets(takes, ["taps"]), plan)
+    print_table(findings.FINALIST_HEADINGS, findings.finalist_rows(training.searches[0]))
+    say(findings.cost_line(training))
+    save_model(training.model, out / "model.json")
+    write_card(
+        training, [], ["Made by the demo, from too few recordings to fly on."], out / "model.html"
     )
-    outcomes = [
-        judge_row(simulate(load_scenario(name), 0, out / name), model)
-        for name in ("multipath", "matched")
-    ]
-    for outcome in outcomes:
-        if outcome.scan:
-            scan.show(outcome.scan)
+    return training.model
 
-    say("5. Replaying the takeover through the daemon. A ground station hears:")
-    heard = _heard_on_the_ground(out / "matched", model)
+
+def _replay(scenario: Scenario, observations: Path) -> None:
+    receiver = Receiver(as_capture(scenario, 0))
+    with progress("Replaying") as update, replacing(observations) as out:
+        for epochs in receiver:
+            out.write(frames.encode(epochs))
+            update(receiver.duration_s / scenario.duration_s)
+
+
+def run(args: Namespace) -> int:
+    out: Path = args.out
+    out.mkdir(parents=True, exist_ok=True)
+    model = _select(out)
+
+    emit_c(model, out)
+    say(f"\n3. Wrote it as fixed-point C: {out / 'model'}.c and .h")
+
+    scenario, observations = replace(load_scenario(ATTACK), duration_s=70), out / f"{ATTACK}.fgo"
+    attack = scenario.attack
+    assert attack is not None
+    say(
+        f"\n4. Replaying I/Q of a new flight. At {attack.start_s:.0f} s a spoofer takes over at"
+        f" matched power, and by {attack.moved_s:.0f} s it has dragged the fix 10 m."
+    )
+    _replay(scenario, observations)
+    trace = Trace()
+    result = scan(observations, model, trace=trace)
+    show(result)
+
+    say("5. Playing it through the daemon. A ground station hears:")
+    heard = _heard_on_the_ground(observations, model)
     print_table(["STATUSTEXT", "GNSS_INTEGRITY"], heard)
-    failures = [f"{o.row.path}: {o.failure}" for o in outcomes if o.failure]
-    if not any("SPOOFED" in text for text, _ in heard):
-        failures.append("the alarm did not reach the ground station")
-    say("\n" + ("\n".join(failures) or "The takeover raised the alarm, and the multipath did not."))
-    return ALARM if failures else OK
+
+    write_report(result, trace, out / "report.html")
+    say(f"\n6. Wrote the flight report, {out / 'report.html'}, and the model's card beside it.")
+    if not (result.alarm and attack.start_s < result.alarm.t_s < attack.moved_s):
+        complain("the alarm did not come between the takeover and the first 10 m")
+    elif not any("SPOOFED" in text for text, _ in heard):
+        complain("the alarm did not reach the ground station")
+    else:
+        return OK
+    return ALARM

@@ -15,7 +15,7 @@ from fixguard_cli.startup import start_lightly
 COMPILED = {"simulate", "replay", "hil"}
 EXTRAS = {
     **dict.fromkeys(["numba", "scipy"], "hil"),
-    **dict.fromkeys(["sklearn", "joblib", "polars", "fastexcel", "matplotlib"], "train"),
+    **dict.fromkeys(["sklearn", "joblib", "polars", "fastexcel"], "train"),
     **dict.fromkeys(["m2cgen", "unicorn", "elftools"], "train"),
     **dict.fromkeys(["ai_edge_litert", "flatbuffers"], "tflite"),
     **dict.fromkeys(["dask", "distributed"], "cluster"),

@@ -10,7 +10,6 @@ from fixguard.model import Model
 from fixguard.model_file import DEFAULT_MODEL, load_model
 from fixguard.parallel import Workers, workers
 from fixguard.scan import Scan
-from fixguard.verdict import State
 from fixguard_cli.output import (
     ALARM,
     ERROR,
@@ -34,26 +33,14 @@ def chosen_model(args: Namespace) -> Model | None:
 
 
 def show(result: Scan) -> None:
-    if result.alarm:
-        finding = f"SPOOFED from {result.alarm.t_s:.1f} s"
-    else:
-        share = result.seconds_in(State.TRUSTED) / result.duration_s if result.duration_s else 0
-        finding = f"no alarm, trusted {share:.0%} of the time"
-    say(f"{result.path} ({result.format}, {result.duration_s:.0f} s): {finding}")
+    say(f"{result.path} ({result.format}, {result.duration_s:.0f} s): {result.finding}")
     print_table(
         ["Time (s)", "State", "Reasons"],
         [(f"{e.t_s:.1f}", e.state.value, "; ".join(e.reasons)) for e in result.events],
     )
     say("Checks: " + (", ".join(check.name for check in result.checks) or "none could run"))
-    damage = result.damage
-    if damage.places:
-        count = f"{damage.bytes:,} " if damage.bytes else ""  # pyulog does not say how many.
-        places = "1 place" if damage.places == 1 else f"{damage.places:,} places"
-        say(f"Skipped {count}damaged bytes in {places}.")
-    if damage.cut_short:
-        say("The compressed data is damaged or cut short; what follows the break is lost.")
-    if result.dropped_signals:
-        say(f"Left out {result.dropped_signals:,} observations of signals beyond the 96 held.")
+    for loss in result.losses:
+        say(loss)
     say()
 
 
@@ -69,11 +56,26 @@ def _scan_all(paths: list[Path], model: Model | None, pool: Workers) -> Iterator
             yield result
 
 
+def _report_all(
+    paths: list[Path], model: Model | None, pool: Workers, out: Path
+) -> Iterator[Scan | str]:
+    from fixguard.report.fleet import write_reports
+
+    with counting("Scanning", len(paths)) as done:
+        for result in write_reports(paths, model, pool, out):
+            done()
+            yield result
+
+
 def run(args: Namespace) -> int:
     model = chosen_model(args)
     status = OK
     with workers(args.cluster, args.jobs) as pool:
-        for result in _scan_all(args.paths, model, pool):
+        if args.report:
+            results = _report_all(args.paths, model, pool, args.report)
+        else:
+            results = _scan_all(args.paths, model, pool)
+        for result in results:
             if isinstance(result, str):
                 complain(result)
                 status = ERROR

@@ -2,9 +2,11 @@
 
 import logging
 import signal
+import sys
 from argparse import Namespace
 from contextlib import suppress
 
+from fixguard.errors import FixguardError
 from fixguard.model import Model
 from fixguard.verdict import State, Verdict
 from fixguard_cli.output import ALARM, OK, print_json, say
@@ -22,6 +24,8 @@ def configured(args: Namespace) -> tuple[Config, Model | None]:
 
 
 def run(args: Namespace) -> int:
+    if args.live and (args.json or not sys.stdout.isatty()):
+        raise FixguardError("--live needs a terminal, and does not go with --json")
     logging.basicConfig(level=logging.INFO, format="fixguard: %(message)s")
 
     def show(verdict: Verdict) -> None:
@@ -35,5 +39,11 @@ def run(args: Namespace) -> int:
     daemon = Daemon(*configured(args), show, args.speed, clock)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: setattr(daemon, "stopping", True))
-    daemon.run()
+    if args.live:
+        from fixguard_cli.live import showing
+
+        with showing(daemon.detector):
+            daemon.run()
+    else:
+        daemon.run()
     return ALARM if daemon.detector.verdict.state is State.SPOOFED else OK

@@ -14,6 +14,7 @@ from fixguard.model import Model
 from fixguard.motion.monitor import MotionMonitor, Ratios
 from fixguard.motion.samples import Reboot, Sample
 from fixguard.observations import REPORT, SIGNAL, Batch
+from fixguard.trace import Trace
 from fixguard.verdict import CHECK_IDS, STALE_REASON, STATES, Check, State, Verdict, checks_in
 
 FeatureSink = Callable[[float, NDArray[np.int16]], None]
@@ -30,7 +31,13 @@ class Detector:
     `on_features` is given each window's time and features; the array is reused.
     """
 
-    def __init__(self, model: Model | None, on_features: FeatureSink | None = None) -> None:
+    def __init__(
+        self,
+        model: Model | None,
+        on_features: FeatureSink | None = None,
+        trace: Trace | None = None,
+    ) -> None:
+        self.trace = trace
         self._score = model.window_scorer() if model else None
         self._limits = model.limits if model else {}
         self._on_features = on_features
@@ -49,6 +56,10 @@ class Detector:
         self._lack: str | None = None
         self.verdict = Verdict(0.0, State.UNKNOWN)
         self.judgements = [0, 0]  # How often the receiver and the autopilot have given evidence.
+
+    @property
+    def now_us(self) -> int:
+        return int(self._core_verdict.t_us)
 
     @property
     def evidence_us(self) -> int:
@@ -77,6 +88,8 @@ class Detector:
         changes: list[Verdict] = []
         if batch.motion:
             self._observe_motion(batch.motion, changes)
+            if self.trace:
+                self.trace.add_motion(batch.motion, self._offsets_us[AUTOPILOT])
         if not len(batch.reports):
             return changes
         if batch.reports.dtype != REPORT or batch.signals.dtype != SIGNAL:
@@ -90,6 +103,8 @@ class Detector:
         while done < count:
             done += lib.fg_monitor_observe(self._monitor, reports + done, count - done, signals)
             self._close_window(changes)
+        if self.trace:
+            self.trace.add_receiver(batch, self._offsets_us[RECEIVER])
         return changes
 
     def end_epoch(self) -> list[Verdict]:
@@ -139,6 +154,9 @@ class Detector:
             evidence.findings[CHECK_IDS[name]] = over if failed else lib.FG_FINDING_PASS
         lib.fg_judge_set_on_ground(self._judge, not self._motion.armed)
         self._weigh(AUTOPILOT, evidence, changes)
+        if self.trace:
+            for name, ratio in ratios.items():
+                self.trace.add_measure(name, evidence.t_us, ratio / self._limits.get(name, 1))
 
     def _close_window(self, changes: list[Verdict]) -> list[Verdict]:
         if self._monitor.due:
@@ -147,9 +165,12 @@ class Detector:
             if self._on_features:
                 self._on_features(features.t_us / 1e6, self._values)
             lib.fg_check(features, evidence)
-            if self._score and (score := self._score(features.values)) is not None:
+            score = self._score(features.values) if self._score else None
+            if score is not None:
                 lib.fg_evidence_add_score(evidence, score)
             self._weigh(RECEIVER, evidence, changes)
+            if self.trace:
+                self.trace.add_window(features, evidence, score)
         return changes
 
     def _weigh(self, source: int, evidence: Any, changes: list[Verdict]) -> None:

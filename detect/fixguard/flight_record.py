@@ -17,6 +17,7 @@ from fixguard.model import Model
 from fixguard.readers.mavlink_frames import Framer
 from fixguard.readers.recording import FLIGHT_RECORD_MAGIC, FLIGHT_RECORD_SUFFIX, Source
 from fixguard.session import ReceiverKind, Session, Setup
+from fixguard.trace import Trace
 from fixguard.verdict import Verdict
 
 VERSION = 1
@@ -88,7 +89,7 @@ class FlightRecord(Source):
             pending, at = data[at:], 0
 
     def replay(
-        self, model: Model | None, on_features: FeatureSink | None
+        self, model: Model | None, on_features: FeatureSink | None, trace: Trace | None = None
     ) -> Iterator[list[Verdict]]:
         """The changes of verdict for each record, as the daemon saw them."""
         framer = Framer()
@@ -98,7 +99,7 @@ class FlightRecord(Source):
                 if session is None:
                     if kind != Kind.HEADER:
                         raise FixguardError("the recording's header is damaged")
-                    self.session = Session(_setup(payload), model, on_features)
+                    self.session = Session(_setup(payload), model, on_features, trace)
                 elif kind == Kind.MAVLINK:
                     yield session.take_frames(framer.feed(payload, last=True), host_us)
                 elif kind == Kind.RECEIVER:

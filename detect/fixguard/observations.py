@@ -134,6 +134,16 @@ def put(
     records["present"] |= np.where(usable, int(flag), 0).astype(records["present"].dtype)
 
 
+def put_direction(
+    signals: Records,
+    elevation_deg: NDArray[Any],
+    azimuth_deg: NDArray[Any],
+    valid: NDArray[np.bool_],
+) -> None:
+    put(signals, "elevation_deg", SignalHas.ELEVATION, elevation_deg, valid)
+    put(signals, "azimuth_q8", 0, np.rint(azimuth_deg * (256 / 360)) % 256, valid)
+
+
 def group_epochs(t_us: NDArray[np.int64], signals: Records) -> Batch:
     """One placed report for each run of signals that share a time."""
     first = np.flatnonzero(np.diff(t_us, prepend=-1))

@@ -14,6 +14,7 @@ from fixguard.model import Model
 from fixguard.readers import ReceiverLog, is_flight_record, open_recording
 from fixguard.readers.receiver import ReceiverStream
 from fixguard.readers.recording import Damage, Recording, Source
+from fixguard.trace import Trace
 from fixguard.verdict import Check, State, Verdict
 
 # Shorter dropouts are part of the recording, and count as time that was not trusted.
@@ -51,6 +52,34 @@ class Scan:
     def seconds_in(self, state: State) -> float:
         spans_s = np.diff(self.recorded_s([event.t_s for event in self.events] + [self.end_s]))
         return float(spans_s[[event.state is state for event in self.events]].sum())
+
+    def share_in(self, state: State) -> float:
+        return self.seconds_in(state) / self.duration_s if self.duration_s else 0.0
+
+    @property
+    def finding(self) -> str:
+        if self.alarm:
+            return f"SPOOFED from {self.alarm.t_s:.1f} s"
+        return f"no alarm, trusted {self.share_in(State.TRUSTED):.0%} of the time"
+
+    @property
+    def losses(self) -> list[str]:
+        """What of the recording could not be judged, in words."""
+        losses = []
+        damage = self.damage
+        if damage.places:
+            count = f"{damage.bytes:,} " if damage.bytes else ""  # pyulog does not say how many.
+            places = "1 place" if damage.places == 1 else f"{damage.places:,} places"
+            losses.append(f"Skipped {count}damaged bytes in {places}.")
+        if damage.cut_short:
+            losses.append(
+                "The compressed data is damaged or cut short; what follows the break is lost."
+            )
+        if self.dropped_signals:
+            losses.append(
+                f"Left out {self.dropped_signals:,} observations of signals beyond the 96 held."
+            )
+        return losses
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -106,11 +135,10 @@ def _result(
 def _scan_recording(
     path: Path,
     recording: Recording,
-    model: Model | None,
+    detector: Detector,
     on_progress: ProgressSink,
-    on_features: FeatureSink | None,
 ) -> Scan:
-    detector, extent = Detector(model, on_features), _Extent()
+    extent = _Extent()
     events = [detector.verdict]
     for batch in recording:
         extent.add(batch.times_us)
@@ -120,13 +148,17 @@ def _scan_recording(
 
 
 def _scan_flight_record(
-    path: Path, model: Model | None, on_progress: ProgressSink, on_features: FeatureSink | None
+    path: Path,
+    model: Model | None,
+    on_progress: ProgressSink,
+    on_features: FeatureSink | None,
+    trace: Trace | None,
 ) -> Scan:
     from fixguard.flight_record import FlightRecord
 
     record, extent = FlightRecord(path), _Extent()
     events = [Verdict(0.0, State.UNKNOWN)]
-    for count, changes in enumerate(record.replay(model, on_features)):
+    for count, changes in enumerate(record.replay(model, on_features, trace)):
         events += changes
         if count % 4096 == 0:
             on_progress(record.progress)
@@ -142,12 +174,15 @@ def scan(
     *,
     on_progress: ProgressSink = lambda _: None,
     on_features: FeatureSink | None = None,
+    trace: Trace | None = None,
 ) -> Scan:
     """With no model, the rules judge alone. Raises FixguardError, which names the path."""
     try:
         if is_flight_record(path):
-            return _scan_flight_record(path, model, on_progress, on_features)
-        return _scan_recording(path, open_recording(path), model, on_progress, on_features)
+            return _scan_flight_record(path, model, on_progress, on_features, trace)
+        return _scan_recording(
+            path, open_recording(path), Detector(model, on_features, trace), on_progress
+        )
     except OSError as error:
         named = error.filename is not None
         raise FixguardError(describe(error) if named else f"{path}: {describe(error)}") from error
@@ -160,4 +195,4 @@ def scan_bytes(
 ) -> Scan:
     """Judges a receiver's bytes as they are made, as `scan` would judge a file of them."""
     recording = ReceiverLog(chunks, ReceiverStream())
-    return _scan_recording(name, recording, model, lambda _: None, on_features)
+    return _scan_recording(name, recording, Detector(model, on_features), lambda _: None)

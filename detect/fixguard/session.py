@@ -12,6 +12,7 @@ from fixguard.readers.mavlink import VehicleReader
 from fixguard.readers.mavlink_frames import Frame
 from fixguard.readers.receiver import ReceiverStream
 from fixguard.readers.recording import Stream
+from fixguard.trace import Trace
 from fixguard.verdict import Verdict
 
 # A receiver sends each epoch as one burst; this much silence ends it.
@@ -48,9 +49,13 @@ class Session:
     """`host_us` is a monotonic clock from zero. Each method returns the changes of verdict."""
 
     def __init__(
-        self, setup: Setup, model: Model | None, on_features: FeatureSink | None = None
+        self,
+        setup: Setup,
+        model: Model | None,
+        on_features: FeatureSink | None = None,
+        trace: Trace | None = None,
     ) -> None:
-        self.detector = Detector(model, on_features)
+        self.detector = Detector(model, on_features, trace)
         self.vehicle = VehicleReader(setup.system, satellites=setup.receiver is None)
         self.receiver = _stream(setup.receiver)
         self._opening = self.detector.restore_alarm(setup.alarm)

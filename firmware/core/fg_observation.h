@@ -28,7 +28,7 @@ typedef enum {
 
 enum {
     FG_SIGNAL_CN0 = 0x01,
-    FG_SIGNAL_ELEVATION = 0x02,
+    FG_SIGNAL_ELEVATION = 0x02, ///< And `azimuth_q8`, which only signals with taps need.
     FG_SIGNAL_RANGE = 0x04,
     FG_SIGNAL_CARRIER = 0x08, ///< `carrier_mm` and `lock_ms`.
     FG_SIGNAL_RANGE_RATE = 0x10,
@@ -36,7 +36,7 @@ enum {
     /// From a software receiver, which has few channels and may have two oscillators.
     /// Correlators imply it.
     FG_SIGNAL_SOFTWARE = 0x40,
-    FG_SIGNAL_TAPS = 0x80 ///< `shape_q12`, `search` and, with an elevation, `azimuth_q8`.
+    FG_SIGNAL_TAPS = 0x80 ///< `shape_q12` and `search`.
 };
 
 /// How a correlation peak departs from a symmetric one of a single phase.

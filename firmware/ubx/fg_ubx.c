@@ -137,11 +137,16 @@ static fg_signal_t *add_numbered(const message_t *message, uint32_t number, uint
     return NULL;
 }
 
+static uint8_t turn_q8(const uint8_t *degrees) {
+    return (uint8_t)((u16(degrees) * 182U + 128U) >> 8U);
+}
+
 static void set_elevation(fg_signal_t *signal, uint8_t byte, const uint8_t *azimuth) {
     // Without an orbit the elevation is out of range, or zero along with the azimuth.
     if (signal != NULL && fg_abs(i8(byte)) <= 90 && (byte != 0U || u16(azimuth) != 0U)) {
         signal->present |= FG_SIGNAL_ELEVATION;
         signal->elevation_deg = (int8_t)i8(byte);
+        signal->azimuth_q8 = turn_q8(azimuth);
     }
 }
 
@@ -380,7 +385,7 @@ static void add_channel(const message_t *message, const uint8_t *at) {
     signal->range_mm = i64(at + 8);
     signal->carrier_mm = i64(at + 16);
     signal->range_rate_mm_s = i32(at + 24);
-    signal->azimuth_q8 = (uint8_t)((u16(at + 28) * 182U + 128U) >> 8U);
+    signal->azimuth_q8 = turn_q8(at + 28);
     signal->elevation_deg = (int8_t)i8(at[30]);
     if ((at[2] & 0x20U) != 0U) {
         int16_t taps[2 * FG_TAPS];

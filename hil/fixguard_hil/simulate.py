@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from fixguard_hil.arrivals import STEP_S, Arrivals
 from fixguard_hil.correlators import Simulator
 from fixguard_hil.gps.earth import to_geodetic
 from fixguard_hil.propagation import propagate
+from fixguard_hil.receiver.capture import Capture, open_capture
 from fixguard_hil.scenario import MAX_CHANNELS, Attack, Scenario
 from fixguard_hil.scenario_file import EVENTS
 from fixguard_hil.synthesis import Synthesiser
@@ -69,6 +71,27 @@ def stream(scenario: Scenario, seed: int, form: Form) -> Stream:
     simulator = Simulator(scenario, seed)
     size_bytes = frames.size_bytes(scenario.duration_s, simulator.channels)
     return Stream(simulator.arrivals, size_bytes, map(frames.encode, simulator))
+
+
+class _Chunks(io.RawIOBase):
+    def __init__(self, chunks: Iterable[bytes | memoryview]) -> None:
+        self._chunks = (memoryview(chunk).cast("B") for chunk in chunks)
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._rest = self._rest or next(self._chunks, self._rest)
+        count = min(len(buffer), len(self._rest))
+        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
+        return count
+
+
+def as_capture(scenario: Scenario, seed: int) -> Capture:
+    """Its I/Q for the replay receiver, made as it is read."""
+    samples = io.BufferedReader(_Chunks(stream(scenario, seed, Form.IQ).chunks))
+    return open_capture(samples, "ci16_le", scenario.receiver.sample_rate_hz)
 
 
 def batches(scenario: Scenario, seed: int, form: Form) -> Iterator[Batch]:

@@ -29,6 +29,9 @@ def add(commands: Commands) -> None:
     )
     watch.add_argument("--speed", type=positive, default=1.0, help="of a replayed recording")
     watch.add_argument("--clock-fd", type=int, help=SUPPRESS)  # For `fixguard hil`.
+    watch.add_argument(
+        "--live", action="store_true", help="show checks and satellites as they change"
+    )
     doctor = commands.add(
         "doctor", "say what is wired, what is active, and what is missing", judges=True
     )

@@ -27,6 +27,9 @@ def add(commands: Commands) -> None:
     sub.add_argument(
         "paths", type=Path, nargs="+", metavar="PATH", help="a file, or a folder of dumps"
     )
+    sub.add_argument(
+        "--report", type=Path, metavar="F.html", help="write a report, or for many a summary"
+    )
     add_workers(sub)
 
     sub = commands.add("evaluate", "score the detector on labelled recordings", judges=True)

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+ARDUPILOT, PX4 = 3, 12  # As MAVLink numbers autopilots.
+
 
 class Fix(NamedTuple):
     t_s: float
@@ -76,8 +78,37 @@ class Armed(NamedTuple):
     armed: bool
 
 
+class Mode(NamedTuple):
+    """As a MAVLink heartbeat gives it; with no `kind`, the number is PX4's navigation state."""
+
+    t_s: float
+    autopilot: int
+    kind: int | None
+    number: int
+
+
+class Text(NamedTuple):
+    """What the vehicle told its operator. Like the mode, it is for reports and never evidence."""
+
+    t_s: float
+    text: str
+
+
 class Reboot(NamedTuple):
     t_s: float
 
 
-Sample = Fix | GnssTime | Imu | Attitude | Pressure | Flow | Vision | Airspeed | Armed | Reboot
+Sample = (
+    Fix
+    | GnssTime
+    | Imu
+    | Attitude
+    | Pressure
+    | Flow
+    | Vision
+    | Airspeed
+    | Armed
+    | Mode
+    | Text
+    | Reboot
+)

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from fixguard.motion.samples import Reboot, Sample
+from fixguard.motion.samples import Reboot, Sample, Text
 from fixguard.observations import REPORT, SIGNAL, Batch, Records, Stamp
 
 # One stream's stamps never run back, but a slow sensor's may be repeated.
@@ -53,8 +54,12 @@ class Collector:
 
     def add(self, sample: Sample) -> None:
         """A sample that holds NaN or nonsense is absent."""
-        if sum(map(abs, filter(None, sample))) < MAX_VALUE:
+        numbers: tuple[Any, ...] = sample
+        if sum(map(abs, filter(None, numbers))) < MAX_VALUE:
             self._samples.append(sample)
+
+    def say(self, text: bytes) -> None:
+        self._samples.append(Text(self.now_s, text.split(b"\0")[0].decode(errors="replace")))
 
     def report(self, signals: Records = NO_SIGNALS) -> Records:
         """A new report for the core, to be filled in."""

@@ -4,8 +4,10 @@ import math
 import struct
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from fixguard.motion.samples import (
+    ARDUPILOT,
     Airspeed,
     Armed,
     Attitude,
@@ -13,6 +15,7 @@ from fixguard.motion.samples import (
     Flow,
     GnssTime,
     Imu,
+    Mode,
     Pressure,
     Vision,
 )
@@ -20,7 +23,7 @@ from fixguard.observations import Batch, ReportHas
 from fixguard.readers.autopilot import Collector, ground_velocity
 from fixguard.readers.recording import Recording
 
-Record = dict[str, float]
+Record = dict[str, Any]
 
 SYNC = b"\xa3\x95"
 FORMAT_ID = 0x80
@@ -31,6 +34,9 @@ CODES = {code: code for code in "bBhHiIfdqQ"} | dict(zip("cCeELMg", "hHiIiBe", s
 CODES |= {"a": "64s", "n": "4s", "N": "16s", "Z": "64s"}
 SCALES = {"c": 0.01, "C": 0.01, "e": 0.01, "E": 0.01, "L": 1e-7}
 ARMED_EVENTS = {10: True, 11: False}
+# MAVLink's type for each firmware, which a log names in its first message.
+VEHICLES = {b"ArduPlane": 1, b"ArduCopter": 2, b"APM:Copter": 2, b"ArduRover": 10, b"ArduSub": 12}
+UNTIMED = ("MODE", "MSG")  # They may repeat old stamps when a log opens.
 RANGE_GOOD = 4
 RANGE_DOWN = 25
 # A corrupt stamp must not pass for a gap or a reboot, and records have no checksum.
@@ -51,6 +57,7 @@ class DataFlashLog(Recording):
         self._accuracy_m: list[float | None] = [None, None]
         self._range = (-math.inf, 0.0)
         self._doubted_s = math.inf
+        self._kind = 0
         self._handlers: dict[str, Callable[[float, Record], None]] = {
             "IMU": self._imu,
             "ATT": self._attitude,
@@ -62,6 +69,8 @@ class DataFlashLog(Recording):
             "UBX1": self._front_end,
             "EV": self._event,
             "ARM": lambda t_s, record: self._out.add(Armed(t_s, bool(record["ArmState"]))),
+            "MODE": lambda t_s, r: self._out.add(Mode(t_s, ARDUPILOT, self._kind, r["Mode"])),
+            "MSG": self._message,
             "ARSP": self._airspeed,
             "RFND": self._rangefinder,
             "OF": self._flow,
@@ -133,6 +142,8 @@ class DataFlashLog(Recording):
         out = self._out
         if out.boot_s is None:
             return out.tick(name, boot_s)
+        if name in UNTIMED:
+            return out.now_s
         if name not in self._handlers or not 0 <= boot_s < 1e9:
             return None
         if abs(boot_s - out.boot_s) > MAX_STEP_S:
@@ -186,6 +197,10 @@ class DataFlashLog(Recording):
     def _event(self, t_s: float, r: Record) -> None:
         if r["Id"] in ARMED_EVENTS:
             self._out.add(Armed(t_s, ARMED_EVENTS[int(r["Id"])]))
+
+    def _message(self, _: float, r: Record) -> None:
+        self._kind = VEHICLES.get(r["Message"].split(b" ")[0], self._kind)
+        self._out.say(r["Message"])
 
     def _airspeed(self, t_s: float, r: Record) -> None:
         if not r.get("I") and r.get("H", True):

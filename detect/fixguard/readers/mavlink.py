@@ -18,10 +18,11 @@ from fixguard.motion.samples import (
     Flow,
     GnssTime,
     Imu,
+    Mode,
     Pressure,
     Vision,
 )
-from fixguard.observations import SIGNAL, Batch, SignalHas, System, put
+from fixguard.observations import SIGNAL, Batch, SignalHas, System, put, put_direction
 from fixguard.readers.autopilot import Collector, ground_velocity
 from fixguard.readers.mavlink_frames import Frame, Framer
 from fixguard.readers.recording import Recording
@@ -94,6 +95,7 @@ class VehicleReader:
         self._vision_source: tuple[int, int] | None = None
         handlers: dict[str, Callable[..., object]] = {
             "HEARTBEAT": self._heartbeat,
+            "STATUSTEXT": self._text,
             "SYS_STATUS": self._sys_status,
             "SYSTEM_TIME": self._system_time,
             "GPS_RAW_INT": self._gps,
@@ -139,6 +141,8 @@ class VehicleReader:
                 self.other_systems.add(system)
         elif component != self.component:
             self._odometry(frame)
+            if message_id == mavlink.MAVLINK_MSG_ID_STATUSTEXT:  # The daemon's own, for one.
+                self._text(*frame.fields)
         else:
             self.counts[message_id] += 1
             if entry := self._handlers.get(message_id):
@@ -151,7 +155,11 @@ class VehicleReader:
         self._has_boot_stamps = True
         return self.out.tick(stream, boot_s)
 
-    def _heartbeat(self, _mode: int, _kind: int, autopilot: int, base_mode: int, *_: int) -> None:
+    def _text(self, _severity: int, text: bytes, *_: int) -> None:
+        self.out.say(text)
+
+    def _heartbeat(self, mode: int, kind: int, autopilot: int, base_mode: int, *_: int) -> None:
+        self.out.add(Mode(self.out.now_s, autopilot, kind, mode))
         self._ardupilot = autopilot == mavlink.MAV_AUTOPILOT_ARDUPILOTMEGA
         self.out.add(Armed(self.out.now_s, bool(base_mode & mavlink.MAV_MODE_FLAG_SAFETY_ARMED)))
 
@@ -282,7 +290,7 @@ class VehicleReader:
                 )
 
     def _gps_status(self, count: int, *columns: int) -> None:
-        numbers, _, elevation_deg, _, cn0_dbhz = np.reshape(columns, (5, 20))[:, :count]
+        numbers, _, elevation_deg, azimuth, cn0_dbhz = np.reshape(columns, (5, 20))[:, :count]
         signals = np.zeros(len(numbers), SIGNAL)
         for first, last, system, first_satellite in SERIES:
             within = (numbers >= first) & (numbers <= last)
@@ -290,7 +298,7 @@ class VehicleReader:
             signals["satellite"][within] = numbers[within] - first + first_satellite
         put(signals, "cn0_dbhz_q8", SignalHas.CN0, cn0_dbhz * 256, cn0_dbhz > 0)
         placed = (elevation_deg > 0) & (elevation_deg <= 90)
-        put(signals, "elevation_deg", SignalHas.ELEVATION, elevation_deg, placed)
+        put_direction(signals, elevation_deg, azimuth * (360 / 255), placed)
         # A full list has been cut short, so what is missing from it may still be there.
         report = self.out.report(signals[signals["satellite"] > 0])
         report["listed_systems"] = 0xFF if count < 20 else 0

@@ -15,6 +15,7 @@ from fixguard.observations import (
     Stamp,
     System,
     put,
+    put_direction,
 )
 
 Floats = NDArray[np.float64]
@@ -252,7 +253,7 @@ class NmeaDecoder:
         width = max(int(count.max()), 1)
         columns = 3 + 4 * np.arange(width)
         total, index = sentences.numbers(np.array([0, 1]))
-        number, elevation_deg, cn0_dbhz = (sentences.numbers(columns + i).T for i in (0, 1, 3))
+        number, *values = (sentences.numbers(columns + i).T for i in range(4))
         signal_id, system_id = sentences.letters((3 + 4 * count)[:, None] + [0, 1], default="0")
         signal_id[extra == 3] = ord("0")  # Not an id: a last satellite with its C/N0 left off.
 
@@ -266,11 +267,8 @@ class NmeaDecoder:
         systems = _SYSTEMS[key]
         bands = _BANDS[systems, signal_id[row]]
         known = bands != UNKNOWN
-        row, elevation_deg, cn0_dbhz = (
-            row[known],
-            elevation_deg[named][known],
-            cn0_dbhz[named][known],
-        )
+        row = row[known]
+        elevation_deg, azimuth_deg, cn0_dbhz = (column[named][known] for column in values)
 
         signals = np.zeros(len(row), SIGNAL)
         signals["system"] = systems[known]
@@ -279,7 +277,7 @@ class NmeaDecoder:
         put(signals, "cn0_dbhz_q8", SignalHas.CN0, cn0_dbhz * 256, (cn0_dbhz > 0) & (cn0_dbhz < 99))
         # Zero is also how receivers write an elevation that they do not know.
         placed = (elevation_deg != 0) & (np.abs(elevation_deg) <= 90)
-        put(signals, "elevation_deg", SignalHas.ELEVATION, elevation_deg, placed)
+        put_direction(signals, elevation_deg, azimuth_deg, placed)
 
         counts = np.bincount(row, minlength=len(count))
         reports["signal_count"][sentences.report] = counts

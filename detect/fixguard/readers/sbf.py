@@ -22,6 +22,7 @@ from fixguard.observations import (
     Stamp,
     System,
     put,
+    put_direction,
 )
 
 Floats = NDArray[np.float64]
@@ -33,7 +34,7 @@ MIN_BLOCK_BYTES = 16
 # Two antennas' measurements fit. A damaged length holds a live link up for this many bytes.
 MAX_BLOCK_BYTES = 1 << 14
 WEEK_MS = 604_800_000
-NO_ELEVATION = -128
+NO_DIRECTION = (-128, 0)
 L1_FRONT_ENDS = (0, 8)  # The main antenna's: for GPS and Galileo, or for every system.
 L1_BAND_HZ = (1_559_000_000, 1_610_000_000)
 
@@ -222,14 +223,16 @@ def _signed(byte: int) -> int:
     return (byte ^ 128) - 128
 
 
-def _elevations_deg(data: bytes, number: int, start: int, end: int) -> list[int]:
-    by_svid = [NO_ELEVATION] * 256
+def _directions_deg(data: bytes, number: int, start: int, end: int) -> list[tuple[int, int]]:
+    """Elevation and azimuth."""
+    by_svid = [NO_DIRECTION] * 256
     if number == CHANNEL_STATUS:
         for at in _nested(data, start, end, 9, (12, 0)):
-            by_svid[data[at]] = _signed(data[at + 8])
+            by_svid[data[at]] = _signed(data[at + 8]), (data[at + 5] & 1) * 256 + data[at + 4]
     else:
         for at in _sub_blocks(start + 16, end, data[start + 14], data[start + 15], 6):
-            by_svid[data[at]] = round((_signed(data[at + 5]) * 256 + data[at + 4]) / 100)
+            azimuth, elevation = struct.unpack_from("<Hh", data, at + 2)
+            by_svid[data[at]] = round(elevation / 100), round(azimuth / 100)
     return by_svid
 
 
@@ -357,7 +360,7 @@ class SbfDecoder:
     def __init__(self) -> None:
         self.malformed = 0  # Blocks whose checksum is good but whose counts overrun them.
         self.malformed_bytes = 0
-        self._elevations_deg = [NO_ELEVATION] * 256
+        self._directions_deg = [NO_DIRECTION] * 256
         self._uptime_s = 0
 
     def decode(self, data: bytes, blocks: list[tuple[int, int, int]]) -> Batch:
@@ -367,7 +370,7 @@ class SbfDecoder:
         solutions: list[int] = []
         epochs: list[tuple[int, int, int, int, int]] = []
         starts: list[int] = []
-        skies = [self._elevations_deg]
+        skies = [self._directions_deg]
         for row, (number, start, end) in enumerate(blocks):
             try:
                 if end - start < LEAST_BYTES[number]:
@@ -390,11 +393,11 @@ class SbfDecoder:
                     reports["jamming"][row], reports["spoofing"][row] = _flags(data, start, end)
                     reports["present"][row] = ReportHas.JAMMING | ReportHas.SPOOFING
                 else:
-                    skies.append(_elevations_deg(data, number, start, end))
+                    skies.append(_directions_deg(data, number, start, end))
             except ValueError:
                 self.malformed += 1
                 self.malformed_bytes += end - start
-        self._elevations_deg = skies[-1]
+        self._directions_deg = skies[-1]
 
         table = np.array(blocks, np.int64).reshape(-1, 3)
         put(reports, "power_db_q8", ReportHas.POWER, power_db * 256, True)
@@ -412,14 +415,14 @@ class SbfDecoder:
 
 
 def _with_signals(
-    data: bytes, reports: Records, epochs: Ints, starts: Ints, skies: list[list[int]]
+    data: bytes, reports: Records, epochs: Ints, starts: Ints, skies: list[list[tuple[int, int]]]
 ) -> Batch:
     rows, counts, sky = epochs[:, :3].T
     epoch = np.repeat(np.arange(len(epochs)), counts)
     owner, svid, signals = _measurements(data, starts, epochs[epoch, 3:])
     # The core takes an elevation only along with a measurement, so each gets the latest.
-    elevation_deg = np.array(skies)[sky[epoch[owner]], svid]
-    put(signals, "elevation_deg", SignalHas.ELEVATION, elevation_deg, np.abs(elevation_deg) <= 90)
+    elevation_deg, azimuth_deg = np.array(skies)[sky[epoch[owner]], svid].T
+    put_direction(signals, elevation_deg, azimuth_deg, np.abs(elevation_deg) <= 90)
     counts = np.bincount(epoch[owner], minlength=len(epochs))
     reports["signal_count"][rows] = counts
     reports["first_signal"][rows] = np.cumsum(counts) - counts

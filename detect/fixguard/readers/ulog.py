@@ -15,6 +15,7 @@ from pyulog import ULog
 
 from fixguard.errors import FixguardError
 from fixguard.motion.samples import (
+    PX4,
     Airspeed,
     Armed,
     Attitude,
@@ -22,6 +23,7 @@ from fixguard.motion.samples import (
     Flow,
     GnssTime,
     Imu,
+    Mode,
     Pressure,
     Sample,
     Vision,
@@ -145,6 +147,8 @@ def _streams(topics: dict[tuple[str, int], Topic]) -> Iterator[Iterator[Sample]]
         yield topic.samples(Pressure, topic["baro_pressure_pa"])
     if topic := topics.get(("vehicle_status", 0)):
         yield topic.samples(Armed, topic["arming_state"] == ARMED)
+        states = np.nan_to_num(topic["nav_state"]).astype(np.int64)
+        yield topic.samples(lambda t_s, state: Mode(t_s, PX4, None, state), states)
     if topic := topics.get(("airspeed", 0)):
         yield topic.samples(Airspeed, topic["indicated_airspeed_m_s"])
     if topic := topics.get(("vehicle_optical_flow", 0)) or topics.get(("optical_flow", 0)):
@@ -166,6 +170,7 @@ class FlightLog(Recording):
     def __init__(self, path: Path) -> None:
         super().__init__("ulog")
         self._path = path
+        self._texts: list[tuple[float, str]] = []  # The latest first.
 
     def _load(self) -> dict[tuple[str, int], Topic]:
         content = io.BytesIO()
@@ -179,6 +184,9 @@ class FlightLog(Recording):
                 log = ULog(content, TOPICS)
             self.damage.bytes = 0 if log.file_corruption else unfinished
             self.damage.places = int(log.file_corruption or unfinished > 0)
+            self._texts = [
+                ((m.timestamp - log.start_timestamp) / 1e6, m.message) for m in log.logged_messages
+            ][::-1]
             return {(d.name, d.multi_id): Topic(d.data, log.start_timestamp) for d in log.data_list}
         except Exception as error:  # pyulog raises whatever a damaged header leads it to.
             raise FixguardError(f"the ULog's header is damaged: {error!r}") from error
@@ -196,6 +204,8 @@ class FlightLog(Recording):
             if sample.t_s >= 0:  # Each topic's first sample may date from long before the log.
                 out.tick("", max(sample.t_s, out.now_s))
                 out.add(sample)
+                while self._texts and self._texts[-1][0] <= out.now_s:
+                    out.say(self._texts.pop()[1].encode(errors="replace"))
             if front_end and isinstance(sample, Fix):
                 front_end.report(out)
             if count % BLOCK_ROWS == 0:

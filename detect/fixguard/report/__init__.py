@@ -1,0 +1,1 @@
+"""The flight report: what `scan` found, as a page for people."""
