@@ -5,6 +5,7 @@ import http.server
 import os
 import pty
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -72,6 +73,8 @@ def test_report_opens_offline_and_names_stay_text(attack, tmp_path):
 
 
 def test_demo_ends_in_a_report_even_with_no_cross_compiler(tmp_path, monkeypatch):
+    for tool in ("cat", "lscpu"):  # With which joblib counts the cores.
+        (tmp_path / tool).symlink_to(shutil.which(tool))
     monkeypatch.setenv("PATH", str(tmp_path))
     done = fixguard("demo", "--out", tmp_path)
     assert done.status == 0, done.err

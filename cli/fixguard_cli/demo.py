@@ -19,6 +19,7 @@ from fixguard.trace import Trace
 from fixguard_cli.output import ALARM, OK, complain, counting, print_table, progress, say
 from fixguard_cli.scan import show
 from fixguard_codegen import emit_c
+from fixguard_codegen.toolchain import COMPILER, have_compiler
 from fixguard_companion.config import Config
 from fixguard_companion.daemon import Daemon
 from fixguard_hil import frames
@@ -74,9 +75,16 @@ def _select(out: Path) -> Model:
         say(f"1. Simulating {RECORDINGS} recordings, half of them attacked.")
         with counting("Simulating", RECORDINGS) as done:
             manifest = simulate_campaign(Path(scratch), RECORDINGS, 0, done, (Form.TAPS,))
-        say(f"\n2. Choosing the best model that fits {FLASH_BYTES} B of flash on a Cortex-M4.")
         takes = list(read_takes(load_manifest(manifest), Workers()))
-    budget = Budget("cortex-m4", FLASH_BYTES)
+    if have_compiler():
+        say(f"\n2. Choosing the best model that fits {FLASH_BYTES} B of flash on a Cortex-M4.")
+        budget = Budget("cortex-m4", FLASH_BYTES)
+    else:
+        say(
+            f"\n2. Choosing the best model, with no budget: without {COMPILER}, its flash, RAM,"
+            " latency and energy are not measured."
+        )
+        budget = Budget("cortex-m4")
     plan = Plan(budget, FALSE_ALARMS, candidates=tuple(choose(FAMILIES)), progress=counting)
     training = fit(datasets(takes, ["taps"]), plan)
     print_table(findings.FINALIST_HEADINGS, findings.finalist_rows(training.searches[0]))
