@@ -3,7 +3,6 @@
 import argparse
 import importlib
 import os
-import pkgutil
 import sys
 from collections.abc import Sequence
 
@@ -12,6 +11,8 @@ from fixguard_cli import options
 from fixguard_cli.output import ERROR, complain
 from fixguard_cli.startup import start_lightly
 
+# In the order of the help: for operators, then integrators, then test engineers.
+OPTIONS = ("demo", "judging", "daemon", "train", "codegen", "firmware", "simulate", "replay", "hil")
 COMPILED = {"simulate", "replay", "hil"}
 EXTRAS = {
     **dict.fromkeys(["numba", "scipy"], "hil"),
@@ -30,7 +31,7 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def _parser() -> argparse.ArgumentParser:
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="fixguard",
         description="Tells a drone's autopilot and operator when to stop trusting GNSS.",
@@ -38,14 +39,14 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for module in pkgutil.iter_modules(options.__path__):
-        declared = importlib.import_module(f"{options.__name__}.{module.name}")
+    for name in OPTIONS:
+        declared = importlib.import_module(f"{options.__name__}.{name}")
         declared.add(options.Commands(subparsers.add_parser))
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = _parser().parse_args(argv)
+    args = build_parser().parse_args(argv)
     # Starting OpenBLAS's threads takes longer than any of our small matrices would on one.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
