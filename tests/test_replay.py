@@ -293,6 +293,13 @@ def test_a_switch_of_signals_is_followed_and_is_no_drop(sky, change):
     assert result.scan.alarm.t_s <= 8
 
 
+def test_signals_that_beat_together_are_no_drop(samples):
+    # With a spoofer of equal power, every channel passes through nulls and turns over in step.
+    signal = as_complex(samples[: 4 * RATE_HZ])
+    signal[RATE_HZ:] *= 1.5 * tone(4.3, 3 * RATE_HZ).real
+    assert replayed(signal.tobytes(), "cf32_le")[0].drops_s == []
+
+
 def test_second_peaks_are_found_only_once_they_are_there(sky):
     copy = Attack(4.5, ramp_s=0, advantage_db=3, delay_m=2000, pull_rate_m_s=0)
     _, receiver = replayed(simulated(9, copy))

@@ -1,7 +1,5 @@
 """`fixguard replay`."""
 
-import atexit
-import gc
 import sys
 import time
 from argparse import Namespace
@@ -19,21 +17,6 @@ from fixguard_hil.receiver.receiver import Receiver
 
 PIPE = Path("-")
 QUIET_S = 3.0  # Of samples with no satellite, after which the user may prefer not to wait.
-
-
-def _start_lightly() -> None:
-    """Each of these saves a fifth of a short run."""
-    # Numba makes a great many objects that last, which the collector would go over and over.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
-    # It would also import all of scipy.linalg, only to see if BLAS is there.
-    probe = "scipy.linalg.cython_blas"
-    if probe not in sys.modules:
-        sys.modules[probe] = None  # type: ignore[assignment]
-        try:
-            import numba.np.arraymath  # noqa: F401
-        finally:
-            del sys.modules[probe]
 
 
 def _own(args: Namespace, capture: Capture, model: Model | None) -> replay.Replay:
@@ -88,7 +71,6 @@ def run(args: Namespace) -> int:
         raise FixguardError("--out - and --json both need standard output")
     if args.receiver == "gnss-sdr" and (args.out or args.real_time):
         raise FixguardError("--out and --real-time are for fixguard's own receiver")
-    _start_lightly()
     model = chosen_model(args)
     source = sys.stdin.buffer if args.file == PIPE else args.file
     inverted = {"normal": False, "inverted": True}.get(args.spectrum)

@@ -30,6 +30,8 @@ MAX_MISFIT = 2.5
 MAX_CHANGE_DB = 1.5
 MAX_CHANGE_HZ_S = 25.0  # Half a g.
 STEP_SIGMAS = 6.0
+BURST_BLOCKS = 10  # After a drop, for which any change is put down to more of them.
+REST_BLOCKS = 7  # After an upset of another kind, which may go on: inquiries are costly.
 INQUIRY_BLOCKS = 3  # Drops come in bursts, and only a clean block shows what they did.
 
 
@@ -43,13 +45,14 @@ class Finding(Enum):
 def edge_moved(old: Peak, new: Peak, oscillator: Oscillator) -> bool:
     """Only the bits' edges show a loss of whole milliseconds."""
     periods = (new.start_s - old.start_s) / oscillator.period_s(old.doppler_hz)
-    return old.synced and new.synced and round(periods) % BIT_PERIODS != 0
+    return old.synced and new.synced and new.steady and round(periods) % BIT_PERIODS != 0
 
 
 def _compare(
     before: list[Peak], after: dict[int, Peak], oscillator: Oscillator, sample_hz: float
 ) -> Finding:
     pairs = [(old, after[old.prn]) for old in before if old.prn in after]
+    pairs = [(old, new) for old, new in pairs if new.steady]
     if len(pairs) < MIN_SATELLITES or 2 * len(pairs) <= len(before):
         return Finding.CHANGE
     period_s = np.array([oscillator.period_s(old.doppler_hz) for old, _ in pairs])
@@ -106,6 +109,7 @@ class Continuity:
         # Of the last two blocks: the sound channels' peaks, and how far they lagged their replicas.
         self._past: deque[tuple[dict[int, Peak], float]] = deque(maxlen=2)
         self._was_upset = False
+        self._rest = 0
         self._inquiry: _Inquiry | None = None
 
     @property
@@ -131,7 +135,8 @@ class Continuity:
             snr = sum(earlier[slot].period_snr for slot in slots) * BLOCK_PERIODS
             upset = abs(lag_m - self._past[0][1]) > STEP_SIGMAS * lag_sigma_chips(snr) * CHIP_M
             upset |= int(tracks["jolted"][slots].sum()) >= max(len(slots) / 3, 2)
-        if upset and not self._was_upset:
+        self._rest -= 1
+        if upset and not self._was_upset and self._rest < 0:
             self.suspect([*earlier.values()])
         self._was_upset = upset
         self._past.append((sound, lag_m))
@@ -156,10 +161,11 @@ class Continuity:
         if finding is Finding.DROP or (finding is Finding.CHANGE and inquiry.doubts):
             self._mark(inquiry)
             # More drops may have spoilt this block too, so the next must confirm it.
-            doubts = INQUIRY_BLOCKS if finding is Finding.DROP else inquiry.doubts - 1
+            doubts = BURST_BLOCKS if finding is Finding.DROP else inquiry.doubts - 1
             self._inquiry = _Inquiry([*found.values()], inquiry.prns, doubts) if doubts else None
             return True, inquiry.held
         if finding is Finding.NOTHING or inquiry.doubts or len(inquiry.held) >= INQUIRY_BLOCKS:
+            self._rest = REST_BLOCKS if finding is Finding.CHANGE else 0
             return False, self.give_up()
         return False, []
 

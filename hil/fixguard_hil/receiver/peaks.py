@@ -27,6 +27,7 @@ SCATTER_SHARE = 0.85  # Scatter tells the noise less precisely than the search d
 MIN_SPREAD = 10  # Periods over which a signal's energy lies; a jammer's pulse fills fewer.
 ELSEWHERE_PERIODS = (-0.04, -0.02, 0.02, 0.04)
 PROMINENCE = 40.0  # The highest of all cells of interference has a dozen times their mean power.
+STEADY, STEADY_PERIODS = 0.2, 5  # Equal signals that beat vary their sum by 0.48 of its mean.
 FLAT = 0.6  # A chip from the peak, a code's correlation is far below this and a tone's is not.
 
 
@@ -41,6 +42,7 @@ class Peak:
     cycles: float = 0.0  # The carrier's phase at `start_s`, but for half a turn.
     synced: bool = False
     drift: Drift | None = None
+    steady: bool = False  # Two signals that beat turn their sum round in a null, as a bit would.
 
     @property
     def period_snr(self) -> float:
@@ -95,6 +97,14 @@ def _drift(taps: NDArray[np.complex128], period_s: float, doppler_hz: float, snr
     hz_per_chip = L1_HZ / CHIP_RATE_HZ / (len(taps) * period_s / 2)
     code_hz = L1_HZ * (1e-3 / period_s - 1) - (late - early) * hz_per_chip
     return Drift(doppler_hz, code_hz, 2 * lag_sigma_chips(snr) * hz_per_chip)
+
+
+def _is_steady(prompts: NDArray[np.complex128], noise: float) -> bool:
+    count = len(prompts) // STEADY_PERIODS
+    if count < 2:
+        return False
+    sizes = np.abs(prompts[: count * STEADY_PERIODS].reshape(count, -1).mean(axis=1))
+    return bool(sizes.var() < (STEADY * sizes.mean()) ** 2 + noise / STEADY_PERIODS)
 
 
 def measure(
@@ -161,6 +171,7 @@ def measure(
         angle / math.tau + doppler_hz * since_s,
         2 * amplitude * lead / noise > EDGE_LOG_ODDS,
         drift,
+        _is_steady(taps[:, PROMPT], noise),
     )
 
 
