@@ -25,9 +25,13 @@ from fixguard_hil.gps.codes import CHIP_RATE_HZ, ca_codes
 from fixguard_hil.gps.earth import to_ecef
 from fixguard_hil.receiver import replay
 from fixguard_hil.receiver.capture import open_capture
+from fixguard_hil.receiver.continuity import edge_moved
 from fixguard_hil.receiver.correlator import correlate
 from fixguard_hil.receiver.front_end import FrontEnd
+from fixguard_hil.receiver.oscillator import Oscillator
+from fixguard_hil.receiver.peaks import measure
 from fixguard_hil.receiver.receiver import Receiver
+from fixguard_hil.receiver.search import Search
 from fixguard_hil.scenario import Attack, Scenario
 from fixguard_hil.simulate import Form, simulate, stream
 
@@ -293,11 +297,21 @@ def test_a_switch_of_signals_is_followed_and_is_no_drop(sky, change):
     assert result.scan.alarm.t_s <= 8
 
 
-def test_signals_that_beat_together_are_no_drop(samples):
-    # With a spoofer of equal power, every channel passes through nulls and turns over in step.
-    signal = as_complex(samples[: 4 * RATE_HZ])
-    signal[RATE_HZ:] *= 1.5 * tone(4.3, 3 * RATE_HZ).real
-    assert replayed(signal.tobytes(), "cf32_le")[0].drops_s == []
+def test_a_null_between_beating_signals_is_no_moved_bit_edge():
+    count = RATE_HZ // 10
+    t_s, wave = np.arange(count) / RATE_HZ, 0.3 * replica(7, 0, count, RATE_HZ)
+
+    def peak(envelope):
+        signal = (noise(count) + wave * envelope).astype(np.complex64)
+        (block,) = FrontEnd(open_capture(io.BytesIO(signal.tobytes()), "cf32_le", RATE_HZ))
+        return measure(block, *Search(block, 1000).candidates(7), Oscillator())
+
+    before, dropped = peak(np.sign(0.04 - t_s)), peak(np.sign(0.05 - t_s))
+    beating = peak(np.tanh((0.05 - t_s) / 0.025) * 2)
+    assert edge_moved(before, dropped, Oscillator())
+    assert not edge_moved(before, beating, Oscillator())
+    assert edge_moved(before, replace(beating, synced=True, steady=True), Oscillator())
+    assert not beating.steady
 
 
 def test_second_peaks_are_found_only_once_they_are_there(sky):
