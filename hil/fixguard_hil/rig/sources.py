@@ -1,6 +1,5 @@
 """What a case plays, a step at a time: a scenario, I/Q samples or a log."""
 
-import io
 import math
 import re
 from collections.abc import Generator, Iterable, Iterator
@@ -8,7 +7,6 @@ from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
 
 from fixguard.errors import FixguardError
 from fixguard.readers.mavlink import TLOG_STAMP_BYTES, VehicleReader, is_tlog, lead_in_s
@@ -23,7 +21,7 @@ from fixguard_hil.rig.harness import STEP_EPOCHS, STEP_S
 from fixguard_hil.rig.suite import Case, Level
 from fixguard_hil.scenario import MAX_CHANNELS, Scenario
 from fixguard_hil.scenario_file import changed, load_scenario
-from fixguard_hil.simulate import Form, stream
+from fixguard_hil.simulate import as_capture
 
 # Each with the time at which it is complete.
 Steps = Generator[tuple[float, Epochs | bytes], None, None]
@@ -66,8 +64,7 @@ def steps(case: Case, scenario: Scenario | None) -> Steps:
     assert scenario
     if case.level is not Level.IQ:
         return _cut(Simulator(scenario, scenario.seed))
-    samples = io.BufferedReader(_Chunks(stream(scenario, scenario.seed, Form.IQ).chunks))
-    return _received(open_capture(samples, "ci16_le", scenario.receiver.sample_rate_hz))
+    return _received(as_capture(scenario, scenario.seed))
 
 
 def _cut(blocks: Iterable[Epochs]) -> Steps:
@@ -87,21 +84,6 @@ def _received(capture: Capture) -> Steps:
         raise FixguardError(
             f"no satellite was found, read as {capture.sampling}: check format, rate_hz and if_hz"
         )
-
-
-class _Chunks(io.RawIOBase):
-    def __init__(self, chunks: Iterable[bytes | memoryview]) -> None:
-        self._chunks = (memoryview(chunk).cast("B") for chunk in chunks)
-        self._rest = memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        self._rest = self._rest or next(self._chunks, self._rest)
-        count = min(len(buffer), len(self._rest))
-        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
-        return count
 
 
 class _Log(Source):
