@@ -6,12 +6,12 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from fixguard._core import lib
 from fixguard.observations import LIGHT_M_S, Records, System, join, put
 from fixguard_hil.epochs import EPOCH_S, TAPS, Epochs
+from fixguard_hil.ublox.framing import interleave, pack
 
 WEEK_MS = 604_800_000
 RMS_COUNTS = (
@@ -101,36 +101,6 @@ def _channels(channels: Records, power_db: NDArray[np.float32]) -> Records:
     return out
 
 
-@njit(cache=True, nogil=True)
-def _frame(
-    kind: int, heads: NDArray[np.uint8], channels: NDArray[np.uint8], out: NDArray[np.uint8]
-) -> int:
-    """Leaves out the idle channels, and returns the bytes written."""
-    at = 0
-    for epoch in range(len(heads)):
-        start = at + 6
-        at = start
-        for byte in heads[epoch]:
-            out[at] = byte
-            at += 1
-        for channel in channels[epoch]:
-            if channel[1]:
-                out[start + 5] += 1
-                for byte in channel:
-                    out[at] = byte
-                    at += 1
-        out[start - 6], out[start - 5] = 0xB5, 0x62
-        out[start - 4], out[start - 3] = kind >> 8, kind & 0xFF
-        out[start - 2], out[start - 1] = (at - start) & 0xFF, (at - start) >> 8
-        first = second = 0
-        for byte in out[start - 4 : at]:
-            first += byte
-            second += first
-        out[at], out[at + 1] = first & 0xFF, second & 0xFF
-        at += 2
-    return at
-
-
 def size_bytes(duration_s: float, channels: int) -> int:
     """With every channel busy."""
     return round(duration_s / EPOCH_S + 1) * (8 + HEAD.itemsize + channels * CHANNEL.itemsize)
@@ -145,11 +115,6 @@ def encode(epochs: Epochs) -> bytes:
         opening["version"] = lib.FG_UBX_EPOCH_VERSION
         heads = join([opening, heads], HEAD)
         channels = np.concatenate([np.zeros_like(channels[:1]), channels])
-    out = np.empty(heads.nbytes + channels.nbytes + 8 * len(heads), np.uint8)
-    size = _frame(
-        lib.FG_UBX_EPOCH,
-        heads.view(np.uint8).reshape(len(heads), HEAD.itemsize),
-        channels.view(np.uint8).reshape(*channels.shape, CHANNEL.itemsize),
-        out,
-    )
-    return out[:size].tobytes()
+    busy = channels["prn"] > 0
+    heads["count"] = busy.sum(axis=1)
+    return interleave([pack(lib.FG_UBX_EPOCH.to_bytes(2), heads, channels, busy)])
