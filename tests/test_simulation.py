@@ -26,7 +26,7 @@ from fixguard_hil.gps.earth import to_ecef
 from fixguard_hil.propagation import propagate
 from fixguard_hil.receiver import gnss_sdr, receiver
 from fixguard_hil.receiver.capture import open_capture
-from fixguard_hil.scenario import Attack, Receiver, Scenario, Scintillation
+from fixguard_hil.scenario import Attack, GainStep, Receiver, Scenario, Scintillation
 from fixguard_hil.scenario_file import BUILT_IN, load_scenario
 from fixguard_hil.simulate import Form, as_capture, simulate, stream
 
@@ -95,6 +95,11 @@ def test_correlator_and_iq_levels_give_the_same_features():
         for name, tolerance in (tolerances | floored).items():
             ours, theirs = (np.nanmean(rows[span, FEATURE_IDS[name]]) / 256 for rows in (taps, iq))
             assert ours == pytest.approx(theirs, abs=tolerance), (name, span)
+
+
+def test_a_gain_that_jumps_to_and_fro_is_no_rival_signal():
+    steps = [GainStep(9 + 0.155 * count, 17 * (-1) ** count) for count in range(24)]
+    assert judged(replayed(Scenario(13, receiver=SLOW, events=tuple(steps)), 0))[0].alarm is None
 
 
 def test_solution_follows_the_truth_and_then_the_attack():

@@ -66,6 +66,7 @@ class Receiver:
         self._seen: dict[int, Peak] = {}
         self._waiting: list[Peak] = []  # To be measured again, until a bit's edge shows.
         self._recalibrated = False
+        self._power = 0.0  # Of the latest epoch.
 
     @property
     def oscillator(self) -> Oscillator:
@@ -186,6 +187,14 @@ class Receiver:
             self._waiting = [*found.values()]
         return released
 
+    def _allow_for_falls(self, block: Block, epochs: Epochs) -> None:
+        """A bit begins in the epoch before. If the gain has just fallen, its taps would stand
+        high against this epoch's power, like a second signal."""
+        before = np.append(self._power, block.power[:-1])
+        share = block.power / np.maximum(np.maximum(before, block.power), 1e-30)
+        epochs.channels["taps"] *= np.sqrt(share)[:, None, None]
+        self._power = float(block.power[-1])
+
     def _process(self, block: Block) -> Iterator[Epochs]:
         self.duration_s, index = block.end_s, block.first_epoch // BLOCK_EPOCHS
         epochs = Epochs.blank(len(block.power), len(self._channels.tracks))
@@ -205,6 +214,7 @@ class Receiver:
             )
         if len(block.power):
             self.navigator.complete(epochs, self._channels.tracks)
+            self._allow_for_falls(block, epochs)
             yield from self._continuity.release(epochs)
 
     def _blocks(self) -> Iterator[Block]:
