@@ -56,6 +56,11 @@ def test_long_work_moves_to_other_processes_and_keeps_its_order(monkeypatch):
     assert processes[0] == os.getpid() != processes[-1]
 
 
+def test_a_lost_worker_is_an_error():
+    with pytest.raises(FixguardError, match="a worker was lost"):
+        list(parallel.Workers(2, _started=True).map(os._exit, [1, 1]))
+
+
 def test_missing_scheduler_and_missing_workers_are_named(monkeypatch):
     monkeypatch.setattr(parallel, "CONNECT_S", 1)
     with socket.socket() as closed:

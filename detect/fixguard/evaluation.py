@@ -22,6 +22,7 @@ from fixguard.verdict import State
 
 MIN_TRUSTED_SHARE = 0.7
 CONFIDENCE = 0.95
+OWN_DESCRIPTORS = ("/dev/stdin", "/dev/fd/", "/proc/self/")  # No other process can open them.
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,8 @@ def try_scan(
 
 def scan_many(paths: list[Path], model: Model | None, pool: Workers) -> Iterator[Scan | str]:
     """Results name each recording as it was given, wherever it was judged."""
+    if any(str(path).startswith(OWN_DESCRIPTORS) for path in paths):
+        pool = Workers()
     results = pool.map(partial(try_scan, model=model), [path.absolute() for path in paths])
     for result, path in zip(results, paths, strict=True):
         if isinstance(result, str):

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import BrokenExecutor, CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -55,13 +56,21 @@ class Workers:
         self, function: Callable[[Item], Result], items: Iterator[Item]
     ) -> Iterator[Result]:
         joblib = require("joblib", "cluster", "--cluster")
+        lost: tuple[type[BaseException], ...] = (BrokenExecutor, CancelledError)
         if self.client is None:
             backend = {"backend": "loky", "inner_max_num_threads": 1}
         else:
             backend = {"backend": "dask", "client": self.client}
+            lost += (require("distributed", "cluster", "--cluster").KilledWorker,)
         with joblib.parallel_config(**backend):
             parallel = joblib.Parallel(n_jobs=self.jobs or -1, return_as="generator")
-        yield from parallel(joblib.delayed(function)(item) for item in items)
+        try:
+            yield from parallel(joblib.delayed(function)(item) for item in items)
+        except lost as error:
+            raise FixguardError(
+                "a worker was lost; if memory ran out, try fewer --jobs: "
+                + str(error).partition("\n")[0]
+            ) from error
 
 
 @contextmanager
