@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from conftest import ROOT
 from fixguard.detector import Detector
 from fixguard.model_file import load_model
 from fixguard.readers import open_recording
@@ -101,3 +102,9 @@ def test_clean_flight_logs_alone_tighten_the_limits(tmp_path, capsys):
     jump = result["injected"][0]
     assert jump["found_stock"] < jump["found_fitted"] == jump["injected"]
     assert scan(tmp_path / "log0", model).alarm is None
+
+
+def test_the_daemons_own_recording_will_do(tmp_path, capsys):
+    record = (ROOT / "tests/stored/record_v1.fgr.xz").read_bytes()
+    result = fit(tmp_path, [record], capsys, "--inject", 1, "--family", "logistic")
+    assert "position" in [limit["check"] for limit in result["limits"]]

@@ -1,17 +1,20 @@
 """`fixguard train --inject`: joins hil's injector to training, for those with no attack."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from fixguard.detector import Detector
 from fixguard.errors import FixguardError
-from fixguard.features import ABSENT, FEATURE_IDS
+from fixguard.flight_record import FlightRecord
 from fixguard.manifest import Label, Row
 from fixguard.model import Model
 from fixguard.observations import Batch
 from fixguard.readers import is_flight_record, open_recording
+from fixguard.verdict import Verdict
 from fixguard_hil.injection import Kind, Takeover, excerpt, found, spread
 from fixguard_train.dataset import Take, WindowLog
 from fixguard_train.limits import Peaks, motion_peaks
@@ -39,24 +42,37 @@ class Gain:
     found_fitted: int
 
 
-def _batches(row: Row) -> list[Batch]:
-    if is_flight_record(row.path):
-        raise FixguardError(
-            f"{row.path}: attacks cannot be added to the daemon's own recording;"
-            " give the receiver's or the autopilot's log"
-        )
-    return list(open_recording(row.path))
+def _heard(path: Path) -> Iterator[Batch]:
+    """What the daemon's detector was given, when it made this recording."""
+    record = FlightRecord(path)
+    heard: list[Batch] = []
+
+    def listen(batch: Batch) -> list[Verdict]:
+        heard.append(replace(excerpt([batch], -np.inf, np.inf), motion=list(batch.motion)))
+        return []
+
+    for _ in record.replay(None, None):
+        assert record.session
+        record.session.detector.observe = listen  # type: ignore[method-assign]
+        yield from heard
+        heard.clear()
+
+
+def _whole(row: Row) -> Batch:
+    batches = list(_heard(row.path) if is_flight_record(row.path) else open_recording(row.path))
+    motion = [sample for batch in batches for sample in batch.motion]
+    return replace(excerpt(batches, -np.inf, np.inf), motion=motion)
 
 
 def _attack(job: tuple[int, Take], count: int, seed: int) -> tuple[list[Take], Peaks]:
     number, clean = job
-    batches, rng = _batches(clean.row), np.random.default_rng([seed, number])
-    t_s = clean.t_s[clean.features[:, FEATURE_IDS["cn0_top_db"]] != ABSENT]
+    whole, rng = _whole(clean.row), np.random.default_rng([seed, number])
+    t_s = clean.t_s[clean.has_signals]
     room_s = t_s[(t_s >= t_s[:1].sum() + MIN_SETTLE_S) & (t_s <= t_s[-1:].sum() - ATTACK_S / 2)]
     takes = []
     for place in np.linspace(0, len(room_s) - 1, count if len(room_s) else 0).astype(int):
         attack = Takeover.draw(room_s[place] + rng.random(), rng)
-        batch = excerpt(batches, attack.start_s - SETTLE_S, attack.start_s + ATTACK_S)
+        batch = excerpt([whole], attack.start_s - SETTLE_S, attack.start_s + ATTACK_S)
         attack.apply(batch)
         log = WindowLog()
         Detector(None, log.add).observe(batch)
@@ -64,7 +80,7 @@ def _attack(job: tuple[int, Take], count: int, seed: int) -> tuple[list[Take], P
         take = log.take(Row(clean.row.path, Label.SPOOFED, attack.name, attack.start_s, deadline_s))
         after = take.t_s >= attack.start_s  # The rest is in the clean take already.
         takes.append(Take(take.row, take.t_s[after], take.features[after], clean.source))
-    return takes, motion_peaks(sample for batch in batches for sample in batch.motion)
+    return takes, motion_peaks(whole.motion)
 
 
 def add_attacks(takes: list[Take], count: int, plan: Plan) -> tuple[list[Take], dict[Row, Peaks]]:
@@ -84,7 +100,7 @@ def add_attacks(takes: list[Take], count: int, plan: Plan) -> tuple[list[Take], 
 
 
 def _try_limits(row: Row, model: Model, count: int) -> list[tuple[int, ...]]:
-    samples = [sample for batch in _batches(row) for sample in batch.motion]
+    samples = list(_whole(row).motion)
     stock = replace(model, limits={})
     return [
         (

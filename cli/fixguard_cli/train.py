@@ -6,6 +6,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fixguard.errors import FixguardError
 from fixguard.manifest import Label, Row, load_manifest
 from fixguard.model_file import load_model, save_model
@@ -28,6 +30,7 @@ class Outcome:
     training: Training
     notes: list[str] = field(default_factory=list)
     extra: dict[str, Any] = field(default_factory=dict)  # For the JSON.
+    recordings: list[Row] = field(default_factory=list)
 
 
 def guard_inputs(inputs: list[Path], *outputs: Path | None) -> None:
@@ -81,8 +84,10 @@ def _from_recordings(rows: list[Row], args: Namespace, plan: Plan) -> Outcome:
     with counting("Reading recordings", len(rows)) as done:
         takes = list(read_takes(rows, plan.pool, done))
     if args.inject:
-        return _own_vehicle(takes, args, plan)
-    return Outcome(fit(datasets(takes, args.level), plan))
+        return replace(_own_vehicle(takes, args, plan), recordings=rows)
+    training = fit(datasets(takes, args.level), plan)
+    used = np.unique(np.concatenate([found.data.recording for found in training.searches]))
+    return Outcome(training, recordings=[rows[number] for number in used])
 
 
 def _train(args: Namespace, plan: Plan) -> Outcome:
@@ -103,7 +108,7 @@ def _train(args: Namespace, plan: Plan) -> Outcome:
     return Outcome(fit([data], plan), [note])
 
 
-def _show(outcome: Outcome) -> None:
+def show_outcome(outcome: Outcome) -> None:
     for found in outcome.training.searches:
         say(f"At the {found.data.level} level:" if found.data.level else "The table:")
         say("\n".join([*found.data.audit.lines(), ""]))
@@ -123,11 +128,12 @@ def run(args: Namespace) -> int:
         from fixguard_train.card import write_card
 
         made = f"Made by fixguard {version('fixguard')} with seed {args.seed}."
-        write_card(outcome.training, args.data, [*outcome.notes, made], args.card)
+        sources = [*map(str, args.data), *(f"{r.path} ({r.label})" for r in outcome.recordings)]
+        write_card(outcome.training, sources, [*outcome.notes, made], args.card)
     save_model(outcome.training.model, args.out)
     if args.json:
         print_json(outcome.training.to_json() | outcome.extra)
     else:
-        _show(outcome)
+        show_outcome(outcome)
         say(f"Wrote {args.out}" + (f" and {args.card}" if args.card else ""))
     return OK

@@ -133,7 +133,7 @@ def found(samples: list[Sample], injection: Injection, model: Model | None = Non
 def excerpt(batches: Iterable[Batch], from_s: float, to_s: float) -> Batch:
     """A copy of the receiver's observations in that time, its signals in the reports' order."""
     reports, signals = [NO_REPORTS], [NO_SIGNALS]
-    for batch in batches:
+    for batch in (batch for batch in batches if len(batch.reports)):
         t_s = batch.reports["t_us"] / 1e6
         part = batch.reports.take(np.flatnonzero((t_s >= from_s) & (t_s < to_s)))
         counts = part["signal_count"].astype(np.int64)

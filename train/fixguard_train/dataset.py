@@ -42,6 +42,11 @@ class Take:
     features: NDArray[np.int16]
     source: Path
 
+    @property
+    def has_signals(self) -> Mask:
+        heard: Mask = self.features[:, FEATURE_IDS["cn0_top_db"]] != ABSENT
+        return heard
+
 
 class WindowLog:
     """Give `add` to a detector as its `on_features`."""
@@ -85,8 +90,8 @@ def read_takes(
     originals: dict[bytes, Take] = {}
     for take in pool.map(read_take, rows):
         first = originals.setdefault(take.features.tobytes(), take)
-        # Logs without signals or RF state have nothing to tell them apart.
-        if first is take or not (take.features != ABSENT).any(axis=0).sum() > 4:
+        # Logs without signals have no features that would tell them apart.
+        if first is take or not take.has_signals.any():
             yield take
         elif first.row.label is not take.row.label:
             raise FixguardError(
@@ -143,7 +148,7 @@ def from_takes(takes: list[Take], level: str) -> Dataset:
     # Between the onset and the deadline nobody knows whether the attack can be seen.
     shown_s = t_s - np.maximum(onset_s, each([(r.alarm_by_s or 0.0) - LEAD_S for r in rows]))
     attacked = t_s >= onset_s
-    weight = np.where(attacked, (shown_s >= 0) * URGENCY_S / (URGENCY_S + shown_s.clip(0)), 1.0)
+    weight = np.where(attacked, (shown_s >= 0) * (1 + shown_s.clip(0) / URGENCY_S) ** -0.5, 1.0)
     kinds = ["harmless", *dict.fromkeys(row.group or "attack" for row in rows)]
     sources = {source: n for n, source in enumerate(dict.fromkeys(t.source for t in takes))}
     recording = each(list(range(len(takes)))).astype(np.int64)
