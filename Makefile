@@ -3,9 +3,6 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILT_FROM := pyproject.toml constraints.txt CMakeLists.txt tools/write_bindings.py \
               $(wildcard firmware/*/*.[ch])
-# The seed and size of the shipped model's training set.
-MODEL_SEED := 1
-MODEL_RECORDINGS := 1200
 
 .PHONY: demo test bench model packages clean
 
@@ -23,10 +20,7 @@ bench: .venv/installed
 	for script in bench/*.py; do $(BIN)/python $$script || exit 1; done
 
 model: .venv/installed
-	rm -rf build/training
-	$(BIN)/fixguard simulate random --count $(MODEL_RECORDINGS) --seed $(MODEL_SEED) --out build/training
-	$(BIN)/fixguard train build/training/MANIFEST.tsv --out detect/fixguard/default_model.json
-	rm -rf build/training
+	$(BIN)/python tools/build_model.py
 
 packages:
 	@sh tools/install_packages.sh "$(PYTHON)"

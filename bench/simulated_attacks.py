@@ -5,6 +5,7 @@ With no arguments it is a short run. The full one is `--attacks 1000 --hours 300
 
 import argparse
 import math
+import sys
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cache, partial
@@ -84,6 +85,7 @@ def report(form: Form, runs: list[Run]) -> None:
             missed[run.name].append(f"{run.number} ({run.delay_s:.1f} s)")
     for name, which in missed.items():
         print(f"  {name}: {len(which)} of {totals[name]} missed, such as {', '.join(which[:6])}")
+    sys.stdout.flush()
 
 
 def main() -> None:
@@ -103,10 +105,14 @@ def main() -> None:
             report(form, [run for run in runs if run.form is form])
         count = math.ceil(args.hours * 3600 / DURATION_S)
         jobs = [(2 * number, forms[number % len(forms)]) for number in range(count)]
-        alarms = list(filter(None, pool.map(partial(harmless, **given), jobs)))
-    print(f"{len(alarms)} false alarms in {count * DURATION_S / 3600:.0f} harmless hours")
-    for description in alarms:
-        print(f"  {description}")
+        alarms = 0
+        for done, description in enumerate(pool.map(partial(harmless, **given), jobs), 1):
+            if description:
+                alarms += 1
+                print(f"  {description}", flush=True)
+            if done == count or done * DURATION_S % (25 * 3600) == 0:
+                hours = done * DURATION_S / 3600
+                print(f"{alarms} false alarms in {hours:.0f} harmless hours", flush=True)
 
 
 if __name__ == "__main__":

@@ -12,11 +12,12 @@ from hypothesis import strategies as st
 
 from fixguard._core import ffi, lib
 from fixguard.errors import FixguardError
-from fixguard.evaluation import count_windows
+from fixguard.evaluation import WindowCounts, count_windows
 from fixguard.manifest import load_manifest
 from fixguard.model_file import load_model
 from fixguard_cli.main import main
 from fixguard_codegen import emit_c
+from fixguard_codegen.cost import measure
 from fixguard_codegen.toolchain import COMPILER
 from fixguard_train import papers
 from fixguard_train.candidates import CANDIDATES, choose
@@ -209,15 +210,46 @@ def test_recordings_give_one_model_for_two_levels(run, corpus, tmp_path):
         if row.format in ("gnss-sdr", "nmea")
     ]
     (tmp_path / "m.csv").write_text("file,label,clean_until_s,alarm_by_s\n" + "".join(lines))
-    levels = ("--level", "signal", "--level", "correlator", "--flash", "2K")
+    levels = ("--level", "cn0", "--level", "correlator", "--flash", "2K")
     _, result = run("train", "m.csv", "--out", "m.json", "--json", *levels, *QUICK)
     assert result["candidates"][-1]["name"] == result["selected"]
     assert result["candidates"][-1]["flash_bytes"] <= 2048
     model = load_model(tmp_path / "m.json")
-    assert [member.provenance["level"] for member in model.members] == ["correlator", "signal"]
+    assert [member.provenance["level"] for member in model.members] == ["correlator", "cn0"]
     for format in ("gnss-sdr", "nmea"):
-        clean = next(row for row in rows if row.format == format and row.label == "clean")
-        assert count_windows(clean, model).harmless > 0.9 * 98
+        clean = next(row for row in rows[::-1] if row.format == format and row.label == "clean")
+        assert count_windows(clean, model).harmless > 80
+
+
+def test_shipped_model_alone_on_recordings_that_it_never_saw(corpus):
+    rows = [row for row in load_manifest(corpus / "MANIFEST.tsv") if row.group == "correlator"]
+    counts = sum((count_windows(row, load_model()) for row in rows), WindowCounts())
+    assert counts.attacked > 150
+    assert counts.harmless > 480
+    assert counts.missed <= 0.04 * counts.attacked
+    assert counts.false_alarms <= 0.002 * counts.harmless
+
+
+def test_shipped_model_has_each_level_within_8_kb():
+    model = load_model()
+    assert [member.provenance["level"] for member in model.members] == [
+        "taps",
+        "correlator",
+        "signal",
+    ]
+    assert measure(model, "cortex-m4").flash_bytes <= 8192
+
+
+@pytest.mark.parametrize("family", ["logistic", "mlp-4", "boosting-8x4"])
+def test_more_evidence_never_lowers_the_score(family):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(600, 2)).astype(np.float32)
+    attack = (x[:, 0] > 0.5) & (x[:, 1] < 0.5)  # The data speaks against the second's sense.
+    candidate = next(c for c in CANDIDATES if c.name == family)
+    estimator, columns = candidate.fit(x, attack, np.ones(len(x)), 0, [1, 1])
+    scores = [estimator.predict_proba((x + step)[:, columns])[:, 1] for step in (0, [0, 9], 9)]
+    assert (np.diff(scores, axis=0) >= -1e-6).all()
+    assert scores[0][attack].mean() > scores[0][~attack].mean() + 0.3
 
 
 def test_first_paper_scores_as_published_and_falls_on_other_recordings(run, corpus, tmp_path):

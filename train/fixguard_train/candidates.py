@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -22,11 +23,14 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.validation import has_fit_parameter
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from fixguard.errors import FixguardError
+from fixguard_train.monotone import fit_monotone
 
 MIN_LEAF_ROWS = 5
+LINEAR = ("logistic", "linear-svm")
+_threads = cache(ThreadpoolController)  # Finding the libraries takes longer than a small fit.
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,7 @@ class Candidate:
                 members = [Candidate("logistic", (), 0), Candidate("bayes", (), 0)]
                 members.append(Candidate("forest", self.size, 0))
                 return StackingClassifier(
-                    [(m.family, m.estimator(seed, rows)) for m in members], cv=2
+                    [(m.family, m.estimator(seed, rows, senses)) for m in members], cv=2
                 )
         scaled = {
             "logistic": LogisticRegression(max_iter=300),
@@ -97,20 +101,40 @@ class Candidate:
     ) -> tuple[Any, list[int]]:
         """The fitted estimator, and the columns that it reads."""
         columns = list(range(x.shape[1]))
-        if self.family == "logistic" and self.size:
-            whole, _ = Candidate("logistic", (), 0).fit(x, attack, weight, seed, None)
-            columns = sorted(np.argsort(-np.abs(whole[-1].coef_[0]))[: self.size[0]].tolist())
-        estimator = self.estimator(seed, len(x), senses)
-        name, last = estimator.steps[-1] if isinstance(estimator, Pipeline) else ("", estimator)
-        weighable = has_fit_parameter(last, "sample_weight")
-        key = f"{name}__sample_weight" if name else "sample_weight"
-        # One thread, so that the result is the same on any machine's number of cores.
-        with warnings.catch_warnings(), threadpool_limits(1):
+        # One thread, so that the result is the same whatever the number of cores.
+        with warnings.catch_warnings(), _threads().limit(limits=1):
             warnings.simplefilter("ignore", ConvergenceWarning)  # It is judged as it stands.
-            estimator.fit(
-                x[:, columns].astype(np.float64), attack, **({key: weight} if weighable else {})
-            )
-        return estimator, columns
+            while True:
+                estimator = self.estimator(seed, len(x), senses)
+                _fit(estimator, x[:, columns].astype(np.float64), attack, weight, senses)
+                if len(columns) == 1 or self.family not in LINEAR:
+                    return estimator, columns
+                slopes = estimator[-1].coef_[0]
+                against = slopes * np.take(senses, columns) if senses else np.zeros(1)
+                if against.min() < 0:
+                    del columns[against.argmin()]
+                elif self.size and len(columns) > self.size[0]:
+                    strongest = np.argsort(-np.abs(slopes))[: self.size[0]]
+                    columns = [columns[at] for at in sorted(strongest)]
+                else:
+                    return estimator, columns
+
+
+def _fit(
+    estimator: Any,
+    x: NDArray[np.float64],
+    attack: NDArray[np.bool_],
+    weight: NDArray[np.float64],
+    senses: list[int] | None,
+) -> None:
+    if isinstance(estimator, Pipeline):
+        x, estimator = estimator[0].fit_transform(x), estimator[-1]
+    if senses and isinstance(estimator, MLPClassifier):
+        fit_monotone(estimator, x, attack, weight, senses)
+    elif has_fit_parameter(estimator, "sample_weight"):
+        estimator.fit(x, attack, sample_weight=weight)
+    else:
+        estimator.fit(x, attack)
 
 
 def _sizes(family: str, max_rows: int, *sizes: tuple[int, ...]) -> list[Candidate]:
@@ -125,7 +149,7 @@ CANDIDATES = (
     *_sizes("forest", 50_000, (8, 12), (16, 48), (32, 160)),
     *_sizes("bagging", 50_000, (8, 48)),
     *_sizes("boosting", 300_000, (8, 4), (24, 4), (40, 6), (64, 12), (128, 24)),
-    *_sizes("mlp", 150_000, (4,), (16,), (24, 12)),
+    *_sizes("mlp", 150_000, (4,), (12,), (24,), (24, 12)),
     Candidate("svm", (300,), 300),
     Candidate("svm", (1500,), 1500),
     Candidate("knn", (400,), 400),

@@ -28,7 +28,8 @@ SCREENING_ROWS = 12_000
 MAX_OF_A_FAMILY = 3
 MIN_FIT_ROWS = 10
 # For a budget per hour the line is drawn where false alarms are rare, not midway between classes.
-HARMLESS_WEIGHT = 10
+HARMLESS_WEIGHT = 100
+MIN_ATTACK_WEIGHT = 100  # Of all attack rows together, in harmless rows.
 # No difference in the share detected is worth flash if it is less than this.
 TRIFLE = 0.002
 # A recording's budget is one alarm in a hundred hours; a table's, about the second paper's best.
@@ -173,6 +174,9 @@ class _Searcher:
         self.split = split(data.source, data.t_s, data.kind * self.attack, data.harmless, plan.seed)
         self.open = self.split.fold != CONFIRM
         self.discarded: dict[str, str] = {}
+        # With little data, so light an attack would leave the fit to its regularisation.
+        harmless_rows = int((data.harmless & self.open).sum())
+        self._harmless_weight = min(max(harmless_rows / MIN_ATTACK_WEIGHT, 1), HARMLESS_WEIGHT)
         # Every sample is the head of one order, in which weightier rows tend to come earlier.
         draws = np.random.default_rng(plan.seed).exponential(size=len(data.x))
         known = np.flatnonzero(data.weight > 0)
@@ -190,7 +194,7 @@ class _Searcher:
         attack, weight = self.attack[rows], self.data.weight[rows]
         if attack.any():
             balance = (~attack).sum() / weight[attack].sum()
-            weight[attack] *= balance / (HARMLESS_WEIGHT if self.false_alarms.per_hour else 1)
+            weight[attack] *= balance / (self._harmless_weight if self.false_alarms.per_hour else 1)
         return _Job(candidate, self.data.x[rows], attack, weight, self.data.x[scored])
 
     def trials(

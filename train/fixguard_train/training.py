@@ -1,6 +1,7 @@
 """From data to one model file: a search for each level of evidence, within one budget."""
 
 import hashlib
+from collections import defaultdict
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
@@ -82,21 +83,21 @@ def _summary(found: Search) -> dict[str, Any]:
 
 def datasets(takes: list[Take], levels: list[str]) -> list[Dataset]:
     """With no `levels`, the richest that can be validated."""
-    usable, causes = [], {}
+    usable, causes = [], defaultdict(list)
     for level in (level for level in LEVELS if level in levels or not levels):
         data = from_takes(takes, level)
         try:
             if not len(data.x):
-                raise FixguardError("no recording has its features")
+                raise FixguardError("no recording has the features")
             split(data.source, data.t_s, data.kind * data.attack, data.harmless, 0)
         except FixguardError as error:
-            causes[level] = f"at the {level} level, {error}"
+            causes[str(error)].append(f"{level} level")
             continue
         usable.append(data)
         if not levels:
             return usable
     if causes:
-        raise TooLittleData("; ".join(causes.values()))
+        raise TooLittleData("; ".join(f"{cause} ({', '.join(at)})" for cause, at in causes.items()))
     return usable
 
 

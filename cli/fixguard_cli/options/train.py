@@ -93,7 +93,7 @@ def _add_train(sub: Parser) -> None:
         "--level",
         action="append",
         default=[],
-        choices=["taps", "correlator", "signal"],
+        choices=["taps", "correlator", "signal", "cn0"],
         help="repeatable, within one budget; default: the richest that the data has",
     )
     sub.add_argument(
