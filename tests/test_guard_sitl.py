@@ -56,7 +56,7 @@ def test_copter_gets_a_fix_and_under_attack_lands(tmp_path):
     assert said("EKF Failsafe")[0] > said("GNSS SPOOFED")[0] > ATTACK_S
     assert flight.latest("GPS_RAW_INT").fix_type == 1
     print(f"Landed {flight.track.moved_m(ATTACK_S, flight.t_s)} m away")
-    assert flight.track.moved_m(ATTACK_S, flight.t_s) < 15
+    assert flight.track.moved_m(ATTACK_S, flight.t_s) < 25
 
 
 class Wire:

@@ -31,8 +31,13 @@ BUDGET = {"flash_bytes": 48 << 10, "ram_bytes": 32 << 10, "epoch_instructions": 
 # With the FPU off, an interrupt stacks eight words and perhaps one to align them.
 FLAGS = (*WARNINGS, "-Os", "-g", "-mgeneral-regs-only", "-ffunction-sections", "-fdata-sections")
 EXCEPTION_FRAME_BYTES = 36
-# Loops over every byte or signal: for under 3 KB of flash, this takes 6% off an epoch.
-UNROLLED = ("fg_frame", "fg_math", "fg_mavlink")
+# What runs for every byte or signal is built for speed: time is nearer its budget than flash.
+FASTER = {
+    **dict.fromkeys(
+        ("fg_ubx", "fg_ranges", "fg_peaks", "fg_peers", "fg_sky", "fg_monitor"), ("-O2",)
+    ),
+    **dict.fromkeys(("fg_frame", "fg_math", "fg_mavlink"), ("-O2", "-funroll-loops")),
+}
 # Interrupts do not nest, but a hard fault can break into one, and a failing clock into that.
 STACK_LEVELS = (
     ("fg_on_tick", "fg_on_receiver", "fg_on_autopilot", "fg_on_mavlink"),
@@ -79,7 +84,7 @@ def compile_guard(model: Model, settings: Settings, scratch: Path) -> list[Path]
     target = BOARDS[settings.board].target
 
     def compile_one(source: Path) -> Path:
-        faster = ("-O2", "-funroll-loops") if source.stem in UNROLLED else ()
+        faster = FASTER.get(source.stem, ())
         run_compiler(target, [*FLAGS, *faster, "-c", source, "-o", source.with_suffix(".o")])
         return source.with_suffix(".o")
 
