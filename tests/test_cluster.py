@@ -83,3 +83,15 @@ def test_train(cluster, tmp_path):
     assert main([*map(str, command), str(tmp_path / "here"), "--jobs", "1"]) == 0
     assert on_cluster(cluster, *command, tmp_path / "there").status == 0
     assert (tmp_path / "there").read_bytes() == (tmp_path / "here").read_bytes()
+
+
+def test_campaign(cluster, tmp_path):
+    command = ["simulate", "random", "--count", "2", "--out"]
+    assert main([*command, str(tmp_path / "here"), "--jobs", "1"]) == 0
+    assert on_cluster(cluster, *command, tmp_path / "there").status == 0
+    here, there = (
+        [path.read_bytes() for path in sorted((tmp_path / name).rglob("*.*"))]
+        for name in ("here", "there")
+    )
+    assert len(here) >= 5
+    assert here == there

@@ -1,6 +1,8 @@
 """The families that are searched, each in several sizes."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -31,6 +33,13 @@ from fixguard_train.monotone import fit_monotone
 MIN_LEAF_ROWS = 5
 LINEAR = ("logistic", "linear-svm")
 _threads = cache(ThreadpoolController)  # Finding the libraries takes longer than a small fit.
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """The result is then the same on any number of cores, and threads do not fight the workers."""
+    with _threads().limit(limits=1):
+        yield
 
 
 @dataclass(frozen=True)
@@ -101,8 +110,7 @@ class Candidate:
     ) -> tuple[Any, list[int]]:
         """The fitted estimator, and the columns that it reads."""
         columns = list(range(x.shape[1]))
-        # One thread, so that the result is the same whatever the number of cores.
-        with warnings.catch_warnings(), _threads().limit(limits=1):
+        with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # It is judged as it stands.
             while True:
                 estimator = self.estimator(seed, len(x), senses)
@@ -129,7 +137,7 @@ def _fit(
 ) -> None:
     if isinstance(estimator, Pipeline):
         x, estimator = estimator[0].fit_transform(x), estimator[-1]
-    if senses and isinstance(estimator, MLPClassifier):
+    if isinstance(estimator, MLPClassifier):
         fit_monotone(estimator, x, attack, weight, senses)
     elif has_fit_parameter(estimator, "sample_weight"):
         estimator.fit(x, attack, sample_weight=weight)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 BATCH_ROWS = 512
-EPOCHS, MIN_STEPS = 40, 600
+EPOCHS, FREE_EPOCHS, MIN_STEPS = 40, 16, 600
 RATE = 0.05
 DECAY = 1e-5
 # Attacks are pushed this far past the line, in log-odds, since the threshold will lie beyond it.
@@ -24,9 +24,12 @@ def fit_monotone(
     x: NDArray[np.float64],
     attack: NDArray[np.bool_],
     weight: NDArray[np.float64],
-    senses: list[int],
+    senses: list[int] | None,
 ) -> None:
-    """Fits an MLPClassifier to standardised rows by Adam, putting the signs right at each step."""
+    """Fits an MLPClassifier to standardised rows by Adam, putting the signs right at each step.
+
+    With no `senses` it is free, which takes fewer epochs, and far less time than its own fit.
+    """
     rng = np.random.default_rng(network.random_state)
     widths = [x.shape[1], *network.hidden_layer_sizes, 1]
     shapes = [*pairwise(widths), *((width,) for width in widths[1:])]
@@ -35,18 +38,20 @@ def fit_monotone(
     parts = [p.reshape(s) for p, s in zip(np.split(values, ends[:-1]), shapes, strict=True)]
     layers, biases = parts[: len(widths) - 1], parts[len(widths) - 1 :]
     signs = np.zeros(ends[-1])
-    signs[: ends[len(layers) - 1]] = 1
-    signs[: ends[0]] = np.repeat(senses, widths[1])
+    if senses:
+        signs[: ends[len(layers) - 1]] = 1
+        signs[: ends[0]] = np.repeat(senses, widths[1])
+    epochs, margin = (EPOCHS, MARGIN) if senses else (FREE_EPOCHS, 0.0)
     values[values * signs < 0] *= -1
 
     weight = weight / weight.mean() / BATCH_ROWS
-    steps = max(EPOCHS * len(x) // BATCH_ROWS, MIN_STEPS)
+    steps = max(epochs * len(x) // BATCH_ROWS, MIN_STEPS)
     for step in range(1, steps + 1):
         rows = rng.integers(len(x), size=BATCH_ROWS)
         seen = [x[rows]]
         for layer, bias in zip(layers[:-1], biases[:-1], strict=True):
             seen.append(np.maximum(seen[-1] @ layer + bias, 0))
-        scores = (seen[-1] @ layers[-1] + biases[-1])[:, 0] - MARGIN * attack[rows]
+        scores = (seen[-1] @ layers[-1] + biases[-1])[:, 0] - margin * attack[rows]
         error = ((expit(scores) - attack[rows]) * weight[rows])[:, None]
         by_layer, by_bias = [], []
         for layer, given in zip(layers[::-1], seen[::-1], strict=True):

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import filterfalse
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,7 @@ from fixguard.parallel import Workers
 from fixguard_codegen import convert
 from fixguard_codegen.cost import least_flash_bytes
 from fixguard_train.budget import HOST, Budget, Cost
-from fixguard_train.candidates import CANDIDATES, Candidate
+from fixguard_train.candidates import CANDIDATES, Candidate, one_thread
 from fixguard_train.dataset import Dataset, Mask, Rows
 from fixguard_train.levels import LEVELS
 from fixguard_train.progress import Progress, unseen
@@ -26,6 +27,8 @@ from fixguard_train.thresholds import FalseAlarms, Scores, threshold
 ROUNDS = ((3_000, 8), (24_000, 3))
 SCREENING_ROWS = 12_000
 MAX_OF_A_FAMILY = 3
+# Large models are slow to fit and to compile, so one goes if a tenth of its size does as well.
+SMALL_BYTES, BLOAT = 2048, 10
 MIN_FIT_ROWS = 10
 # For a budget per hour the line is drawn where false alarms are rare, not midway between classes.
 HARMLESS_WEIGHT = 100
@@ -117,6 +120,7 @@ def unit_scores(model: Model, x: NDArray[np.float32]) -> Scores:
     return model.scores(x).astype(np.float64) * (model.unit or 1.0)
 
 
+@one_thread()
 def _trial(job: _Job, level: str | None, names: tuple[str, ...], seed: int) -> _Trial | str:
     """The integer model and its scores, or why there is none."""
     if min(job.attack.sum(), (~job.attack).sum()) < 2 or len(job.x) < MIN_FIT_ROWS:
@@ -124,14 +128,13 @@ def _trial(job: _Job, level: str | None, names: tuple[str, ...], seed: int) -> _
     senses = [use.sense for use in LEVELS[level].values()] if level else None
     estimator, columns = job.candidate.fit(job.x, job.attack, job.weight, seed, senses)
     used = [names[at] for at in columns]
+    x = job.x[:, columns]
     try:
         if level:
             optional = {name for name in used if LEVELS[level][name].optional}
-            model = convert(
-                estimator, job.x[:, columns], features=used, optional=optional, min_agreement=0
-            )
+            model = convert(estimator, x, features=used, optional=optional, min_agreement=0)
         else:
-            model = convert(estimator, job.x[:, columns], names=used, min_agreement=0)
+            model = convert(estimator, x, names=used, min_agreement=0)
     except FixguardError as error:
         return str(error)
     return _Trial(model, columns, unit_scores(model, job.x_scored[:, columns]))
@@ -235,6 +238,10 @@ class _Searcher:
         halves = [self.open & (self.split.fold % 2 == half) for half in (0, 1)]
         scored = [self.sample(half, max(limit, SCREENING_ROWS) // 2) for half in halves]
         parts: list[tuple[Mask, Rows | Mask]] = [(halves[1], scored[0]), (halves[0], scored[1])]
+        if self.data.level is None and self.open.sum() > SCREENING_ROWS:
+            # A long table's halves are alike, as recordings are not, so one way round will do.
+            parts, scored = parts[:1], scored[:1]
+            limit = min(limit, int(self.open.sum()) // 4)
         trials = self.trials(f"Screening on {limit:,} rows", candidates, parts, limit)
         rows, shares = np.concatenate(scored), screening_shares(self.false_alarms)
         merit = {
@@ -257,9 +264,17 @@ class _Searcher:
                 [costs[candidate]] = self.costs(trials[candidate][:1])
             return self.budget.load(costs.get(candidate)) <= 1
 
+        def bloated(candidate: Candidate) -> bool:
+            return size[candidate] > SMALL_BYTES and any(
+                size[other] * BLOAT < size[candidate]
+                and merit[other] >= merit[candidate] - TRIFLE
+                and fits(other)
+                for other in by_size
+            )
+
         best: list[Candidate] = []
         over: list[Candidate] = []
-        for candidate in sorted(by_size, key=lambda c: -merit[c]):
+        for candidate in filterfalse(bloated, sorted(by_size, key=lambda c: -merit[c])):
             if (
                 len(best) < keep
                 and Counter(c.family for c in best)[candidate.family] < MAX_OF_A_FAMILY
