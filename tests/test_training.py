@@ -115,6 +115,17 @@ def test_untouched_rows_change_nothing_but_the_confirmation(data):
     assert detected == first.confirmed.detected > 0.3 * rows.sum()
 
 
+def test_a_false_alarm_on_untouched_rows_raises_the_threshold(data):
+    plan = Plan(false_alarms=FalseAlarms(1, True), candidates=tuple(choose(("logistic-2",))))
+    first = search(data, plan)
+    rows = (first.split.fold == CONFIRM) & data.harmless
+    loudest = data.x[first.scores.argmax()]
+    second = search(replace(data, x=np.where(rows[:, None], loudest, data.x)), plan)
+    verdicts = [s.selected.model.predict([loudest[s.selected.columns]])[0] for s in (first, second)]
+    assert (verdicts, second.raised) == ([1, 0], True)
+    assert second.confirmed.false_alarms == rows.sum()
+
+
 def test_every_family_converts_and_the_hopeless_are_discarded(data):
     smallest = tuple({c.family: c for c in CANDIDATES[::-1]}.values())
     found = search(data, Plan(candidates=smallest))

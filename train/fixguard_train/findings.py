@@ -65,6 +65,11 @@ def search_lines(found: Search) -> list[str]:
         hours = len(per_second(data.recording[data.harmless], data.t_s[data.harmless])) / 3600
         if hours * found.false_alarms.rate < 1:
             lines[-1] += f" That is an extrapolation from {hours:.2f} harmless hours."
+    if found.raised:
+        lines.append(
+            "The untouched data raised a false alarm, so the threshold was then raised above it,"
+            " and is not confirmed. More harmless recordings are needed."
+        )
     if found.split.by != "recording":
         lines.append("One recording cannot show how it will do on another day, receiver or attack.")
     if (rates.p_detect or 0) <= 2 * (rates.p_false_alarm or 0):

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import filterfalse
 
@@ -21,7 +21,7 @@ from fixguard_train.dataset import Dataset, Mask, Rows
 from fixguard_train.levels import LEVELS
 from fixguard_train.progress import Progress, unseen
 from fixguard_train.splits import CONFIRM, Split, split
-from fixguard_train.thresholds import FalseAlarms, Scores, threshold
+from fixguard_train.thresholds import FalseAlarms, Scores, alarm_levels, threshold
 
 # Rows to fit on, and how many of the best that fit go on, in each round of screening.
 ROUNDS = ((3_000, 8), (24_000, 3))
@@ -96,6 +96,7 @@ class Search:
     selected: Finalist
     scores: Scores  # The selected one's, the untouched rows included.
     confirmed: Rates
+    raised: bool = False  # The threshold, after the untouched data had raised a false alarm.
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,10 @@ class _Trial:
 
 def unit_scores(model: Model, x: NDArray[np.float32]) -> Scores:
     return model.scores(x).astype(np.float64) * (model.unit or 1.0)
+
+
+def _moved(model: Model, level: float) -> Model:
+    return model.with_threshold(min(math.ceil(level / (model.unit or 1.0)), 2**31 - 1))
 
 
 @one_thread()
@@ -311,8 +316,7 @@ class _Searcher:
             level = threshold(
                 scores[harmless], data.recording[harmless], data.t_s[harmless], self.false_alarms
             )
-            steps = min(math.ceil(level / (final.model.unit or 1.0)), 2**31 - 1)
-            finals.append(_Trial(final.model.with_threshold(steps), final.columns, final.scores))
+            finals.append(_Trial(_moved(final.model, level), final.columns, final.scores))
             all_scores.append(scores - level)
         return [
             Finalist(
@@ -360,7 +364,7 @@ def search(data: Dataset, plan: Plan) -> Search:
     scores, untouched = selected.scores.copy(), ~searcher.open
     if untouched.any():
         scores[untouched] = unit_scores(selected.model, data.x[untouched][:, selected.columns])
-    return Search(
+    found = Search(
         data,
         searcher.split,
         searcher.false_alarms,
@@ -369,4 +373,24 @@ def search(data: Dataset, plan: Plan) -> Search:
         selected,
         scores,
         rates(data, scores > 0, untouched),
+    )
+    return _clear_of_false_alarms(found, plan.budget) if found.false_alarms.per_hour else found
+
+
+def _clear_of_false_alarms(found: Search, budget: Budget) -> Search:
+    """A model that is known to alarm on the user's own harmless data is not fit to fly."""
+    data, old = found.data, found.selected
+    rows, untouched = data.harmless, found.split.fold == CONFIRM
+    alarmed = alarm_levels(found.scores[rows], data.recording[rows]) > 0
+    level = threshold(found.scores[rows], data.recording[rows], data.t_s[rows], found.false_alarms)
+    if not (alarmed[untouched[rows]].any() and level):
+        return found
+    model, scores = _moved(old.model, level), old.scores - level
+    cost = budget.cost(model)
+    new = replace(
+        old, model=model, cost=cost, scores=scores, rates=rates(data, scores > 0, ~untouched)
+    )
+    finalists = [new if finalist is old else finalist for finalist in found.finalists]
+    return replace(
+        found, finalists=finalists, selected=new, scores=found.scores - level, raised=True
     )

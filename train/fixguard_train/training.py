@@ -78,7 +78,7 @@ def _summary(found: Search) -> dict[str, Any]:
         "false_alarm_budget": str(found.false_alarms),
         "validated": asdict(found.selected.rates) | _rates(found.selected.rates),
         "confirmed": asdict(found.confirmed) | _rates(found.confirmed),
-    }
+    } | ({"threshold_raised_after_confirming": True} if found.raised else {})
 
 
 def datasets(takes: list[Take], levels: list[str]) -> list[Dataset]:
