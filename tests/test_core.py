@@ -38,6 +38,7 @@ SKY = {"peer_count": 13, "peer_level_db": 45 * DB}
 RISE = {"cn0_change_db": 3 * DB, "cn0_top_rise_db": 3 * DB, "cn0_top_jitter_db": 0}
 POWER = RISE | {"power_rise_db": DB, "power_step_db": DB}
 PUSH = {"code_carrier_push_cm": 200, "code_carrier_misfit_cm": 10, "bend_share": 0}
+CALM = {"fix_steady_s": 10, "code_carrier_scatter_cm": 499}
 PEAKS = {"prompt_top_rise_db": 0, "risen_share": 128, "prompt_excess_db": DB}
 
 
@@ -46,6 +47,7 @@ PEAKS = {"prompt_top_rise_db": 0, "risen_share": 128, "prompt_excess_db": DB}
     [
         ("cn0_spread", "peer_spread_db", 379, 378, SKY),
         ("cn0_spread", "peer_lowest_deg", 30, 29, SKY | {"peer_spread_db": 0}),
+        ("cn0_spread", "peer_lowest_deg", 20, 19, SKY | {"peer_spread_db": DB}),
         ("cn0_spread", "peer_count", 5, 6, SKY | {"peer_spread_db": 0}),
         ("cn0_rise", "cn0_top_db", 54 * DB - 1, 54 * DB, RISE),
         ("cn0_rise", "unheard_count", 2, 3, {"cn0_top_db": 56 * DB}),
@@ -59,8 +61,16 @@ PEAKS = {"prompt_top_rise_db": 0, "risen_share": 128, "prompt_excess_db": DB}
         ("clock_step", "range_step_count", 3, 4, {}),
         ("clock_step", "clock_step_m", 149, 150, {}),
         ("position_velocity", "position_jump_m", 49, 50, {"fix_steady_s": 10}),
+        ("position_velocity", "position_jump_m", 79, 80, CALM),
         ("position_velocity", "fix_steady_s", 9, 10, {"position_jump_m": 500}),
         ("peak_power", "prompt_rise_db", 2 * DB - 1, 2 * DB, PEAKS),
+        (
+            "peak_power",
+            "level_tilt_db",
+            201,
+            200,
+            PEAKS | {"prompt_rise_db": 2 * DB, "level_misfit_db": 100},
+        ),
         ("peak_shape", "misshapen_share", 152, 153, {}),
         ("code_carrier", "code_carrier_push_cm", 139, 140, PUSH),
         ("code_carrier", "code_carrier_misfit_cm", 67, 66, PUSH),

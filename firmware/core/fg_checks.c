@@ -61,7 +61,10 @@ static uint8_t cn0_spread(const int16_t *features) {
     }
     // The fewer the satellites, the more easily they are alike by chance. Less so when even the
     // low ones are as strong as a zenith satellite, or another system's are all drowned.
-    int32_t limit_db = FG_DB10(8) + (peers - 6) * FG_DB10(1);
+    // It is the low satellites that make a sky uneven, and the gain is nearly flat above 30
+    // degrees.
+    int32_t limit_db = FG_DB10(8) + (peers - 6) * FG_DB10(1) -
+                       fg_max(FEATURE(PEER_LOWEST_DEG) - 10, 0) * FG_DB10(1) / 2;
     if (FEATURE(UNHEARD_COUNT) >= 3) {
         limit_db = FG_DB10(15);
     } else if (FEATURE(PEER_LEVEL_DB) >= FG_DB(47)) {
@@ -162,8 +165,10 @@ static uint8_t position_velocity(const int16_t *features) {
     const int32_t jump_m = FEATURE(POSITION_JUMP_M);
     // The prompt is no guide here: it sinks while the code loop slews to another peak.
     const bool steady = FEATURE(FIX_STEADY_S) >= 10 && !cn0_faded(features);
+    // One strong reflection can move one range by 75 m, and the fix with it, while the rest stay.
+    const bool calm = KNOWN(CODE_CARRIER_SCATTER_CM) && FEATURE(CODE_CARRIER_SCATTER_CM) < 500;
     return finding(KNOWN(POSITION_JUMP_M), jump_m >= 1000 || FEATURE(POSITION_DRIFT_M) >= 50,
-                   (steady && jump_m >= 50) || FEATURE(POSITION_LEAP_M) >= 200);
+                   (steady && jump_m >= (calm ? 80 : 50)) || FEATURE(POSITION_LEAP_M) >= 200);
 }
 
 /// Turning the antenna lifts low satellites, but none above the best that the sky has given. A
@@ -174,8 +179,11 @@ static uint8_t peak_power(const int16_t *features) {
         FEATURE(PROMPT_EXCESS_DB) >= FG_DB(2)) {
         return FG_FINDING_GROSS;
     }
+    // A steep bank can lift one side of the sky, but in step with each satellite's direction.
+    const bool tilted =
+        FEATURE(LEVEL_TILT_DB) > 2 * FEATURE(LEVEL_MISFIT_DB) && KNOWN(LEVEL_TILT_DB);
     return finding(KNOWN(PROMPT_TOP_RISE_DB), false,
-                   KNOWN(PROMPT_TOP_RISE_DB) && FEATURE(RISEN_SHARE) >= PERCENT(40) &&
+                   !tilted && KNOWN(PROMPT_TOP_RISE_DB) && FEATURE(RISEN_SHARE) >= PERCENT(40) &&
                        FEATURE(PROMPT_RISE_DB) >= FG_DB(2) &&
                        FEATURE(PROMPT_EXCESS_DB) >= FG_DB(1));
 }

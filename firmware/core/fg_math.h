@@ -32,7 +32,7 @@ static inline int32_t fg_wrapped_difference(uint32_t a, uint32_t b) {
 }
 
 /// Counts up and stays at 255.
-static inline uint8_t fg_older(uint8_t age) { return age < UINT8_MAX ? (uint8_t)(age + 1U) : age; }
+static inline uint8_t fg_older(uint8_t age) { return (uint8_t)(age + (age < UINT8_MAX)); }
 
 /// Saturates at 4.7 hours, and so needs no 64-bit division.
 int32_t fg_milliseconds(int64_t us);

@@ -125,7 +125,13 @@ GAUGES = (
         "peak_power",
         "prompt_rise_db",
         "Mean rise of the correlation peaks (dB)",
-        {"risen_share": DB // 2, "prompt_excess_db": DB, "prompt_top_rise_db": DB},
+        {
+            "risen_share": DB // 2,
+            "prompt_excess_db": DB,
+            "prompt_top_rise_db": DB,
+            "level_tilt_db": 0,
+            "level_misfit_db": 0,
+        },
     ),
     Gauge("peak_shape", "misshapen_share", "Distorted peaks (share)"),
     Gauge(
