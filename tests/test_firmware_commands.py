@@ -170,7 +170,7 @@ def test_exporting_again_replaces_only_the_library(library):
     assert main(["firmware", "export", "--out", str(library)]) == 0
     assert not (library / "src/fg_retired.c").exists()
     assert (library / "notes.txt").exists()
-    assert json.loads((library / "library.json").read_text())["version"] == "0.1.0"
+    assert json.loads((library / "library.json").read_text())["version"] == "0.2.0"
 
 
 def test_the_library_needs_no_heap_floats_or_libc_on_a_cortex_m0(library, tmp_path):
