@@ -26,7 +26,7 @@ from fixguard_hil.gps.earth import to_ecef
 from fixguard_hil.propagation import propagate
 from fixguard_hil.receiver import gnss_sdr, receiver
 from fixguard_hil.receiver.capture import open_capture
-from fixguard_hil.scenario import Attack, GainStep, Receiver, Scenario, Scintillation
+from fixguard_hil.scenario import Attack, GainStep, Obstruction, Receiver, Scenario, Scintillation
 from fixguard_hil.scenario_file import BUILT_IN, load_scenario
 from fixguard_hil.simulate import Form, as_capture, simulate, stream
 
@@ -52,6 +52,12 @@ def test_built_in_attacks_alarm_before_10_m_and_look_alikes_never(name):
         assert scenario.attack.start_s < alarm.t_s <= deadline_s(scenario)
     else:
         assert alarm is None
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_coming_out_from_under_trees_is_no_takeover(seed):
+    scenario = Scenario(75, 5, events=(Obstruction(-10, 70, 6),))
+    assert scan_bytes(Path(), stream(scenario, seed, Form.TAPS).chunks, load_model()).alarm is None
 
 
 def test_gnss_sdr_gets_a_fix_from_our_samples(tmp_path):
