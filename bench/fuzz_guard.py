@@ -12,11 +12,12 @@ from pathlib import Path
 
 from fixguard.model_file import load_model
 from fixguard_codegen.firmware.library import PARTS, write_sources
-from guard_in_qemu import CLEAR, REPORT, ROOT, command
+from guard_in_qemu import CLEAR, REPORT, command
 
 BYTES, FRAME, RAW_FRAME, WAIT, ANSWER, RESET, BUSY, DECODE = range(8)
 RECEIVER, AUTOPILOT, MAVLINK = range(3)
 # Of each message that the decoder knows: header size, where the count of records is, record size.
+ROOT = Path(__file__).resolve().parent.parent
 MESSAGES = {
     0x0103: (16, None, 0),
     0x0106: (52, None, 0),
@@ -119,4 +120,4 @@ if __name__ == "__main__":
         print("Fuzzing is left out: clang is not installed.")
         sys.exit()
     with tempfile.TemporaryDirectory() as name:
-        sys.exit(main(int(sys.argv[1]) if sys.argv[1:] else 60, Path(name)))
+        sys.exit(main(int(sys.argv[1]) if sys.argv[1:] else 600, Path(name)))

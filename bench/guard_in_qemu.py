@@ -5,7 +5,6 @@ With no arguments it plays the corpus and an I/Q replay, which takes several min
 
 import gzip
 import lzma
-import os
 import subprocess
 import sys
 import tempfile
@@ -15,6 +14,7 @@ from typing import Any
 
 from pymavlink.dialects.v20 import all as mavlink
 
+from corpus import CORPUS
 from fixguard.model_file import load_model
 from fixguard.scan import scan_bytes
 from fixguard.verdict import State
@@ -22,8 +22,6 @@ from fixguard_codegen.firmware.image import Settings, build_guard
 from fixguard_companion.ubx import split
 from fixguard_hil.rig.emulated import EmulatedGuard, Fifos, boot
 
-ROOT = Path(__file__).resolve().parent.parent
-CORPUS = Path(os.environ.get("FIXGUARD_CORPUS", ROOT.parent / "shared" / "corpus"))
 RECORDED = [
     "receiver/jammertest-vaara/ublox_2024-09-12T101914.ubx.xz",
     "receiver/gps-sdr-sim-rx/base.ubx",

@@ -4,18 +4,16 @@ It takes the clean flights of $FIXGUARD_CORPUS whose IMU was logged at 25 Hz or 
 same number of attacks, from every bearing, at times spread over all that it has with a 3D fix.
 """
 
-import os
 from pathlib import Path
 
 import numpy as np
 
+from corpus import CORPUS
 from fixguard.manifest import Label, load_manifest
 from fixguard.motion.samples import Imu, Sample
 from fixguard.readers import open_recording
 from fixguard_hil.injection import Kind, found, spread
 
-ROOT = Path(__file__).resolve().parent.parent
-CORPUS = Path(os.environ.get("FIXGUARD_CORPUS", ROOT.parent / "shared" / "corpus"))
 ATTACKS = {Kind.JUMP: 5, Kind.POSITION_DRIFT: 0.7, Kind.VELOCITY_STEP: 3, Kind.HEIGHT_DRIFT: 1.5}
 MIN_IMU_HZ = 24.5
 

@@ -5,7 +5,6 @@ With no arguments it uses a simulated log, and recorded ones from $FIXGUARD_CORP
 
 import gzip
 import lzma
-import os
 import subprocess
 import sys
 import tempfile
@@ -17,11 +16,11 @@ from pymavlink import mavutil
 from pysbf2 import SBFReader
 from pyubx2 import UBXReader
 
+from corpus import CORPUS
 from fixguard.model_file import load_model
 from fixguard.scan import scan
 
 ROOT = Path(__file__).resolve().parent.parent
-CORPUS = Path(os.environ.get("FIXGUARD_CORPUS", ROOT.parent / "shared" / "corpus"))
 RECORDED = [
     "receiver/jammertest-vaara/ublox_2024-09-12T101914.ubx.xz",
     "receiver/gpsd/ublox-zed-f9p_hpg1.11.log",

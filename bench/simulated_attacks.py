@@ -21,7 +21,7 @@ from fixguard_hil.campaign import DURATION_S, deadline_s, random_scenario
 from fixguard_hil.scenario import JUMP_DEADLINE_S, Scenario
 from fixguard_hil.simulate import Form, batches
 
-SEED = 1001  # Neither the model nor any limit was chosen with it in view.
+SEED = 2002  # Neither the model nor any limit was chosen with it in view.
 FORMS = (Form.TAPS, Form.DUMPS, Form.UBX)
 ADVANTAGE_DB = 3.0  # Twice the power; less than this counts as matched.
 model_at = cache(load_model)
@@ -90,8 +90,8 @@ def report(form: Form, runs: list[Run]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--attacks", type=int, default=110, help="each seen in every form")
-    parser.add_argument("--hours", type=float, default=6, help="harmless, the forms in turn")
+    parser.add_argument("--attacks", type=int, default=1000, help="each seen in every form")
+    parser.add_argument("--hours", type=float, default=300, help="harmless, the forms in turn")
     parser.add_argument("--form", type=Form, choices=FORMS, action="append")
     parser.add_argument("--seed", type=int, default=SEED)
     parser.add_argument("--model", type=Path, default=DEFAULT_MODEL)

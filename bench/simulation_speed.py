@@ -10,7 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
-CORPUS = Path(os.environ.get("FIXGUARD_CORPUS") or Path(__file__).parents[2] / "shared" / "corpus")
+from corpus import CORPUS
+
 EPHEMERIS = CORPUS.resolve() / "iq" / "nav" / "brdc0010.22n"
 SAMPLES = [(4_000_000, 6), (4_000_000, 60), (25_000_000, 10)]  # Rate, and seconds.
 TRACKED = ["--level correlator", "--level correlator --receiver gnss-sdr", "--level ubx"]

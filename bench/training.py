@@ -1,7 +1,6 @@
 """`fixguard train` on the corpus and on a full-size table, and beside a plain GridSearchCV."""
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -16,6 +15,7 @@ from sklearn.metrics import make_scorer
 from sklearn.model_selection import GridSearchCV, PredefinedSplit
 from sklearn.pipeline import Pipeline
 
+from corpus import CORPUS
 from fixguard.model_file import load_model
 from fixguard_train.candidates import CANDIDATES
 from fixguard_train.dataset import from_table
@@ -24,8 +24,6 @@ from fixguard_train.splits import CONFIRM, split
 from fixguard_train.tables import load_tables
 from workbook import workbook
 
-ROOT = Path(__file__).resolve().parent.parent
-CORPUS = Path(os.environ.get("FIXGUARD_CORPUS", ROOT.parent / "shared" / "corpus"))
 SUBSET_ROWS = 40_000
 FALSE_ALARMS = DEFAULT_FALSE_ALARMS[False].rate
 # A kernel SVM or KNN on all the rows would be far slower and fit no MCU, so the peer is spared.
