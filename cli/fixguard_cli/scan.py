@@ -15,7 +15,6 @@ from fixguard_cli.output import (
     ERROR,
     OK,
     complain,
-    counting,
     print_json,
     print_table,
     progress,
@@ -44,38 +43,33 @@ def show(result: Scan) -> None:
     say()
 
 
-def _scan_all(paths: list[Path], model: Model | None, pool: Workers) -> Iterator[Scan | str]:
-    if len(paths) == 1 and pool.client is None:
+def _results(args: Namespace, model: Model | None, pool: Workers) -> Iterator[Scan | str]:
+    """A bar shows while each is awaited, and is gone before it is printed."""
+    paths: list[Path] = args.paths
+    if args.report:
+        from fixguard.report.fleet import write_reports
+
+        results = write_reports(paths, model, pool, args.report)
+    elif len(paths) == 1 and pool.client is None:
         with progress(paths[0].name) as update:
-            result = try_scan(paths[0], model, update)
-        yield result
+            only = try_scan(paths[0], model, update)
+        yield only
         return
-    with counting("Scanning", len(paths)) as done:
-        for result in scan_many(paths, model, pool):
-            done()
-            yield result
-
-
-def _report_all(
-    paths: list[Path], model: Model | None, pool: Workers, out: Path
-) -> Iterator[Scan | str]:
-    from fixguard.report.fleet import write_reports
-
-    with counting("Scanning", len(paths)) as done:
-        for result in write_reports(paths, model, pool, out):
-            done()
-            yield result
+    else:
+        results = scan_many(paths, model, pool)
+    for number, path in enumerate(paths):
+        with progress(path.name) as update:
+            update(number / len(paths))
+            result = next(results)
+        yield result
+    yield from results  # Nothing, but the summary is written at their end.
 
 
 def run(args: Namespace) -> int:
     model = chosen_model(args)
     status = OK
     with workers(args.cluster, args.jobs) as pool:
-        if args.report:
-            results = _report_all(args.paths, model, pool, args.report)
-        else:
-            results = _scan_all(args.paths, model, pool)
-        for result in results:
+        for result in _results(args, model, pool):
             if isinstance(result, str):
                 complain(result)
                 status = ERROR
