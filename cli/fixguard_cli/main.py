@@ -63,7 +63,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ModuleNotFoundError as error:
         if error.name not in EXTRAS:
             raise
-        complain(str(missing_extra(f"'{args.command}'", error.name, EXTRAS[error.name])))
+        extra = "train,hil" if args.command == "demo" else EXTRAS[error.name]
+        complain(str(missing_extra(f"'{args.command}'", error.name, extra)))
         return ERROR
     except KeyboardInterrupt:
         return 130
