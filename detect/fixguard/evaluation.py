@@ -96,16 +96,20 @@ def try_scan(
         return str(error)
 
 
+def as_given(result: Scan | str, path: Path) -> Scan | str:
+    """A worker judged the absolute path; the user knows it as `path`."""
+    if isinstance(result, str):
+        return result.replace(str(path.absolute()), str(path), 1)
+    return replace(result, path=path)
+
+
 def scan_many(paths: list[Path], model: Model | None, pool: Workers) -> Iterator[Scan | str]:
     """Results name each recording as it was given, wherever it was judged."""
     if any(str(path).startswith(OWN_DESCRIPTORS) for path in paths):
         pool = Workers()
     results = pool.map(partial(try_scan, model=model), [path.absolute() for path in paths])
     for result, path in zip(results, paths, strict=True):
-        if isinstance(result, str):
-            yield result.replace(str(path.absolute()), str(path), 1)
-        else:
-            yield replace(result, path=path)
+        yield as_given(result, path)
 
 
 def _outcome(row: Row, result: Scan | str) -> Outcome:

@@ -14,7 +14,6 @@ from fixguard.model import Model
 from fixguard.motion.samples import Armed, Fix, GnssTime, Sample
 from fixguard.motion.track import offset_m
 from fixguard.observations import (
-    LIGHT_M_S,
     MAX_MAGNITUDE,
     REPORT,
     SIGNAL,
@@ -28,13 +27,13 @@ from fixguard.observations import (
 )
 from fixguard.readers.autopilot import NO_REPORTS, NO_SIGNALS
 from fixguard.verdict import State
+from fixguard_hil.gps.codes import CHIP_M
 
 Values = NDArray[np.float64]
 
 WITHIN_S = 10.0
 PAST_S = 30.0  # All that the motion checks remember.
 EARLIEST_S = 5.0
-CHIP_M = LIGHT_M_S / 1_023_000
 BAND_DB_HZ = 63.0  # The C/A code's main lobe.
 REFERENCE_S = 10.0
 

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from html import escape
 from pathlib import Path
 from urllib.parse import quote
 
 from fixguard.errors import FixguardError
+from fixguard.evaluation import as_given
 from fixguard.model import Model
 from fixguard.pages import Markup, paragraphs, table, write_page
 from fixguard.parallel import Workers
@@ -82,12 +82,12 @@ def write_reports(
     jobs = [(path.absolute(), page) for path, page in zip(paths, pages, strict=True)]
     scans, failures = [], []
     results = pool.map(partial(_scan_and_write, model), jobs)
-    for result, path, page in zip(results, paths, pages, strict=True):
+    for judged, path, page in zip(results, paths, pages, strict=True):
+        result = as_given(judged, path)
         if isinstance(result, str):
-            failures.append(result.replace(str(path.absolute()), str(path), 1))
-            yield failures[-1]
+            failures.append(result)
         else:
-            scans.append((replace(result, path=path), page))
-            yield scans[-1][0]
+            scans.append((result, page))
+        yield result
     if len(paths) > 1:
         _write_summary(scans, failures, out)
