@@ -21,6 +21,9 @@ Records = NDArray[np.void]
 LIGHT_M_S = 299_792_458.0
 L1_HZ = 1_575_420_000.0  # IS-GPS-200
 L1_WAVELENGTH_M = LIGHT_M_S / L1_HZ
+CHIP_RATE_HZ = 1_023_000  # L1 C/A and E1.
+WEEK_S = 604_800
+WEEK_MS = WEEK_S * 1000
 
 
 def dtype_of(struct: str) -> np.dtype[np.void]:

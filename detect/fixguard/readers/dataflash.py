@@ -19,7 +19,7 @@ from fixguard.motion.samples import (
     Pressure,
     Vision,
 )
-from fixguard.observations import Batch, ReportHas
+from fixguard.observations import WEEK_S, Batch, ReportHas
 from fixguard.readers.autopilot import Collector, ground_velocity
 from fixguard.readers.recording import Recording
 
@@ -28,7 +28,6 @@ Record = dict[str, Any]
 SYNC = b"\xa3\x95"
 FORMAT_ID = 0x80
 FORMAT = struct.Struct("<BB4s16s64s")
-WEEK_S = 604_800
 # The log's field types as struct's.
 CODES = {code: code for code in "bBhHiIfdqQ"} | dict(zip("cCeELMg", "hHiIiBe", strict=True))
 CODES |= {"a": "64s", "n": "4s", "N": "16s", "Z": "64s"}

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fixguard.errors import FixguardError, require
 from fixguard.observations import (
+    CHIP_RATE_HZ,
     L1_WAVELENGTH_M,
     LIGHT_M_S,
     LOCK_HELD_MS,
@@ -47,7 +48,6 @@ FIELDS = {
 }
 RECORD_SIZES = (96, 108)  # Up to 0.0.20, and from 0.0.21.
 SAMPLES = "PRN_start_sample_count"
-CHIP_RATE_HZ = 1_023_000  # L1 C/A and E1.
 EPOCH_US = 20_000
 BLOCK_RECORDS = 4096
 MAX_CHANNELS = 512

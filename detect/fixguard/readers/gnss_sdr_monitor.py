@@ -15,6 +15,7 @@ from fixguard.observations import (
     LOCK_HELD_MS,
     REPORT,
     SIGNAL,
+    WEEK_S,
     Band,
     Batch,
     FixType,
@@ -36,7 +37,7 @@ START_BYTES = 5
 MAX_BATCH_REPORTS = 4096
 MAX_CHANNELS = 512
 EPOCH_US = 20_000
-WEEK_US = 604_800_000_000
+WEEK_US = WEEK_S * 1_000_000
 # Repeats are never as old as this: a channel that falls further back has been restarted.
 RESTART_S = 5
 TRACKING_LAPSE_S = 2

@@ -13,6 +13,7 @@ from fixguard.observations import (
     LOCK_HELD_MS,
     REPORT,
     SIGNAL,
+    WEEK_MS,
     Band,
     Batch,
     FixType,
@@ -33,7 +34,6 @@ HEADER = struct.Struct("<2xHHH")  # Checksum, block number and revision, length.
 MIN_BLOCK_BYTES = 16
 # Two antennas' measurements fit. A damaged length holds a live link up for this many bytes.
 MAX_BLOCK_BYTES = 1 << 14
-WEEK_MS = 604_800_000
 NO_DIRECTION = (-128, 0)
 L1_FRONT_ENDS = (0, 8)  # The main antenna's: for GPS and Galileo, or for every system.
 L1_BAND_HZ = (1_559_000_000, 1_610_000_000)

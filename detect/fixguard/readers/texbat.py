@@ -18,6 +18,7 @@ from fixguard.observations import (
     LOCK_HELD_MS,
     REPORT,
     SIGNAL,
+    WEEK_S,
     Band,
     Batch,
     FixType,
@@ -35,7 +36,6 @@ from fixguard.readers.recording import Recording
 Table = NDArray[np.float64]
 
 CHANNELS = "channel.mat"
-WEEK_S = 604_800
 NO_WEEK = 9999
 MAX_FILE_BYTES = 256 << 20  # A MATLAB matrix is read whole; TEXBAT's are 4 MB.
 BATCH_REPORTS = 4096
