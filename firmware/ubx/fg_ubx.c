@@ -38,8 +38,8 @@ static bool scale(uint64_t mantissa, int32_t exponent, bool negative, uint32_t b
     return true;
 }
 
-/// An IEEE double times 2^shift, without floating point.
-static bool f64(const uint8_t *at, int32_t shift, uint32_t bits, int64_t *out) {
+/// An IEEE double times 2^shift, without floating point. Inline, its shifts become constants.
+static inline bool f64(const uint8_t *at, int32_t shift, uint32_t bits, int64_t *out) {
     const uint32_t high = u32(at + 4);
     const uint64_t mantissa = (uint64_t)((high & 0xFFFFFU) | 0x100000U) << 32U | u32(at);
     return scale(mantissa, (int32_t)((high >> 20U) & 0x7FFU) - 1075 + shift, high >> 31U != 0U,
@@ -100,7 +100,7 @@ static uint8_t band_of(uint32_t system, uint32_t signal_id) {
     return (uint8_t)(bands[system][signal_id] - '0');
 }
 
-/// The next free signal, named; NULL if it is of no known kind or there is no room.
+/// Names the next of the signals that lists() cleared; NULL for an unknown kind, or with no room.
 static fg_signal_t *add_signal(const message_t *message, uint32_t system, uint32_t satellite,
                                uint32_t signal_id, uint32_t cn0_dbhz) {
     const uint8_t band = band_of(system, signal_id);
@@ -109,7 +109,6 @@ static fg_signal_t *add_signal(const message_t *message, uint32_t system, uint32
         return NULL;
     }
     fg_signal_t *signal = &message->signals[message->report->signal_count++];
-    memset(signal, 0, sizeof *signal);
     signal->system = (uint8_t)system;
     signal->satellite = (uint8_t)satellite;
     signal->band = band;
@@ -172,6 +171,17 @@ static void set_ranges(fg_signal_t *signal, const uint8_t *range, const uint8_t 
 /// Whether the message is a header and the number of records that its byte `count_at` gives.
 static bool holds(const message_t *message, size_t header, size_t count_at, size_t record) {
     return message->size >= header && message->size == header + record * message->bytes[count_at];
+}
+
+/// The same for records of signals, whose room it clears: at once, that takes half as long.
+static bool lists(const message_t *message, size_t header, size_t count_at, size_t record) {
+    if (!holds(message, header, count_at, record)) {
+        return false;
+    }
+    const size_t listed = message->bytes[count_at];
+    const size_t count = listed < message->capacity ? listed : message->capacity;
+    memset(message->signals, 0, count * sizeof *message->signals);
+    return true;
 }
 
 static bool stamp(const message_t *message, fg_stamp_t clock) {
@@ -266,7 +276,7 @@ static bool nav_clock(const message_t *message) {
 }
 
 static bool nav_sat(const message_t *message) {
-    if (!holds(message, 8U, 5U, 12U)) {
+    if (!lists(message, 8U, 5U, 12U)) {
         return false;
     }
     for (const uint8_t *at = message->bytes + 8; at < message->bytes + message->size; at += 12) {
@@ -276,7 +286,7 @@ static bool nav_sat(const message_t *message) {
 }
 
 static bool nav_svinfo(const message_t *message) {
-    if (!holds(message, 8U, 4U, 12U)) {
+    if (!lists(message, 8U, 4U, 12U)) {
         return false;
     }
     for (const uint8_t *at = message->bytes + 8; at < message->bytes + message->size; at += 12) {
@@ -286,7 +296,7 @@ static bool nav_svinfo(const message_t *message) {
 }
 
 static bool nav_sig(const message_t *message) {
-    if (!holds(message, 8U, 5U, 16U)) {
+    if (!lists(message, 8U, 5U, 16U)) {
         return false;
     }
     for (const uint8_t *at = message->bytes + 8; at < message->bytes + message->size; at += 16) {
@@ -298,7 +308,7 @@ static bool nav_sig(const message_t *message) {
 static bool rxm_rawx(const message_t *message) {
     fg_report_t *report = message->report;
     int64_t week_s_q20;
-    if (!holds(message, 16U, 11U, 32U) || !f64(message->bytes, 20, 40U, &week_s_q20) ||
+    if (!lists(message, 16U, 11U, 32U) || !f64(message->bytes, 20, 40U, &week_s_q20) ||
         week_s_q20 < 0) {
         return false;
     }
@@ -317,7 +327,7 @@ static bool rxm_rawx(const message_t *message) {
 }
 
 static bool rxm_raw(const message_t *message) {
-    if (!holds(message, 8U, 6U, 24U)) {
+    if (!lists(message, 8U, 6U, 24U)) {
         return false;
     }
     for (const uint8_t *at = message->bytes + 8; at < message->bytes + message->size; at += 24) {
@@ -402,7 +412,7 @@ static bool epoch(fg_ubx_t *self, const message_t *message) {
     if (message->size > 4U) {
         self->epoch_version = at[4];
     }
-    if (!holds(message, 56U, 5U, 76U) || at[4] != FG_UBX_EPOCH_VERSION) {
+    if (!lists(message, 56U, 5U, 76U) || at[4] != FG_UBX_EPOCH_VERSION) {
         return false;
     }
     if ((at[6] & 8U) != 0U) {

@@ -21,7 +21,8 @@ typedef struct {
 } fg_ubx_t;
 
 /// Decodes one whole frame that fg_frame_next() has passed. False if it holds nothing of use.
-/// Writes `report->signal_count` signals, at most `capacity`, and sets `first_signal` to zero.
+/// Gives `report->signal_count` signals from `first_signal`, which is zero. The rest of `capacity`
+/// is scratch.
 bool fg_ubx_decode(fg_ubx_t *self, const uint8_t *frame, fg_report_t *report, fg_signal_t *signals,
                    size_t capacity);
 
