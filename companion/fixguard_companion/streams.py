@@ -72,12 +72,9 @@ class StreamRequests:
             if vehicle.airframe in (PLANE, ROVER):  # Their main loop runs at only 50 Hz.
                 streams = streams | {"RAW_IMU": (25, 5), "EXTENDED_SYS_STATE": (2, 1)}
             for message_id, hz in plan(streams, self._baud).items():
-                if counts[message_id] - self._counts[message_id] >= 0.8 * hz * (
-                    now_s - self._since_s
-                ):
-                    self._asks[message_id] = (
-                        0  # So that it is asked for again if it is ever slowed.
-                    )
+                heard = counts[message_id] - self._counts[message_id]
+                if heard >= 0.8 * hz * (now_s - self._since_s):
+                    self._asks[message_id] = 0  # It is asked for again if it is ever slowed.
                 elif self._asks[message_id] < MAX_ASKS:
                     self._asks[message_id] += 1
                     self._queue.append((message_id, hz))

@@ -147,6 +147,26 @@ def put_direction(
     put(signals, "azimuth_q8", 0, np.rint(azimuth_deg * (256 / 360)) % 256, valid)
 
 
+def put_solution(
+    reports: Records,
+    frame: ReportHas,
+    position: NDArray[Any],
+    velocity_mm_s: NDArray[Any],
+    valid: NDArray[np.bool_],
+) -> NDArray[np.bool_]:
+    """Stores rows of two or three axes, in the units of `frame`. Returns those with a position.
+
+    As with `put`, what is not finite or too large stays absent, as does a lone velocity.
+    """
+    placed: NDArray[np.bool_] = valid & (np.abs(position) < 2**31 - 1).all(axis=1)
+    moving = placed & (np.abs(velocity_mm_s) < 1e9).all(axis=1)
+    reports["position"][placed, : position.shape[1]] = np.rint(position[placed])
+    reports["velocity_mm_s"][moving, : position.shape[1]] = np.rint(velocity_mm_s[moving])
+    reports["present"][placed] |= int(frame)
+    reports["present"][moving] |= int(ReportHas.VELOCITY)
+    return placed
+
+
 def group_epochs(t_us: NDArray[np.int64], signals: Records) -> Batch:
     """One placed report for each run of signals that share a time."""
     first = np.flatnonzero(np.diff(t_us, prepend=-1))

@@ -62,9 +62,8 @@ class Session:
         self._merges = setup.receiver is ReceiverKind.DUMPS
         self._received_us = 0
         self._judgements = [0, 0]
-        self._judged_us: dict[
-            int, int
-        ] = {}  # For each input that is expected, by the host's clock.
+        # For each input that is expected, by the host's clock.
+        self._judged_us: dict[int, int] = {}
         self._evidence = (0, 0)  # The latest, by the verdict's clock and by the host's.
         if setup.receiver:
             self._judged_us[RECEIVER] = -lib.FG_STALE_US

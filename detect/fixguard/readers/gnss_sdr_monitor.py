@@ -25,7 +25,9 @@ from fixguard.observations import (
     Stamp,
     System,
     put,
+    put_solution,
 )
+from fixguard.readers.gnss_sdr import EPOCH_US, MAX_CHANNELS
 from fixguard.readers.recording import Damage
 from fixguard.readers.timeline import Timeline
 
@@ -35,8 +37,6 @@ Fields = dict[int, Any]  # By tag, so that a field of the wrong type is not foun
 START = re.compile(rb".[\x00-\x1f]\x00\x00[\x08\x0a\x10]", re.DOTALL)
 START_BYTES = 5
 MAX_BATCH_REPORTS = 4096
-MAX_CHANNELS = 512
-EPOCH_US = 20_000
 WEEK_US = WEEK_S * 1_000_000
 # Repeats are never as old as this: a channel that falls further back has been restarted.
 RESTART_S = 5
@@ -181,12 +181,7 @@ def _fix_reports(fixes: list[Fields]) -> Records:
     put(reports, "fix_type", ReportHas.FIX_TYPE, types, True)
     put(reports, "satellites", ReportHas.SATELLITES, used, True)
     position_cm, velocity_mm_s = column(*POSITION_M).T * 100, column(*VELOCITY_M_S).T * 1000
-    placed = fixed & (np.abs(position_cm) < 2e9).all(axis=1)
-    moving = placed & (np.abs(velocity_mm_s) < 1e9).all(axis=1)
-    reports["position"][placed] = np.rint(position_cm[placed])
-    reports["velocity_mm_s"][moving] = np.rint(velocity_mm_s[moving])
-    reports["present"][placed] |= int(ReportHas.ECEF)
-    reports["present"][moving] |= int(ReportHas.VELOCITY)
+    placed = put_solution(reports, ReportHas.ECEF, position_cm, velocity_mm_s, fixed)
     sigma_m = np.sqrt(column(*VARIANCE_M2).sum(axis=0))
     put(reports, "accuracy_mm", ReportHas.ACCURACY, sigma_m * 1000, placed & (sigma_m > 0))
     timed = fixed & (sigma_m > 0) & (np.abs(bias_s) < 2) & (np.abs(drift_ppm) < 1e6)

@@ -16,6 +16,7 @@ from fixguard.observations import (
     System,
     put,
     put_direction,
+    put_solution,
 )
 
 Floats = NDArray[np.float64]
@@ -180,12 +181,8 @@ def _rmc(sentences: _Sentences, reports: Records) -> None:
     speed_mm_s = np.where(np.isnan(course_deg) & (knots < 2), 0, knots * KNOT_MM_S)
     course_rad = np.radians(np.where(speed_mm_s == 0, 0, course_deg))
     velocity = np.stack([np.cos(course_rad), np.sin(course_rad)]) * speed_mm_s
-    placed = fixed & (np.abs(position[0]) <= 90) & (np.abs(position[1]) <= 180)
-    moving = placed & (np.abs(velocity) < 1e9).all(axis=0)
-    reports["position"][placed, :2] = np.rint(position.T[placed] * 1e7)
-    reports["velocity_mm_s"][moving, :2] = np.rint(velocity.T[moving])
-    reports["present"][placed] |= int(ReportHas.GEODETIC)
-    reports["present"][moving] |= int(ReportHas.VELOCITY)
+    on_earth = (np.abs(position[0]) <= 90) & (np.abs(position[1]) <= 180)
+    put_solution(reports, ReportHas.GEODETIC, position.T * 1e7, velocity.T, fixed & on_earth)
 
 
 def _gga(sentences: _Sentences, reports: Records) -> None:

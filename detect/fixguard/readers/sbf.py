@@ -24,6 +24,7 @@ from fixguard.observations import (
     System,
     put,
     put_direction,
+    put_solution,
 )
 
 Floats = NDArray[np.float64]
@@ -270,17 +271,12 @@ def _solutions(data: bytes, blocks: Ints, reports: Records) -> None:
     used = fields["satellites"]
     put(reports, "satellites", ReportHas.SATELLITES, used, used != 255)
 
-    geodetic = (number == PVT_GEODETIC)[:, None]
-    position = fields["position"] * np.where(geodetic, [1e7 * 180 / np.pi] * 2 + [0], 100)
-    velocity_mm_s = fields["velocity_m_s"] * np.where(geodetic, [1000.0, 1000.0, 0.0], 1000.0)
-    # The do-not-use value is out of range too.
-    placed = fixed & (np.abs(position) < 2**31 - 1).all(axis=1)
-    moving = placed & (np.abs(velocity_mm_s) < 1e9).all(axis=1)
-    reports["position"][placed] = np.rint(position[placed])
-    reports["velocity_mm_s"][moving] = np.rint(velocity_mm_s[moving])
-    reports["present"][placed & geodetic[:, 0]] |= int(ReportHas.GEODETIC)
-    reports["present"][placed & ~geodetic[:, 0]] |= int(ReportHas.ECEF)
-    reports["present"][moving] |= int(ReportHas.VELOCITY)
+    # The do-not-use value is out of range.
+    position, velocity_mm_s = fields["position"], fields["velocity_m_s"].astype(np.float64) * 1000
+    geodetic, degrees_e7 = number == PVT_GEODETIC, position[:, :2] * (1e7 * 180 / np.pi)
+    placed = put_solution(
+        reports, ReportHas.GEODETIC, degrees_e7, velocity_mm_s[:, :2], fixed & geodetic
+    ) | put_solution(reports, ReportHas.ECEF, position * 100, velocity_mm_s, fixed & ~geodetic)
 
     stated = end - start >= ACCURACY.itemsize
     accuracy = _gather(data, start[stated], ACCURACY)

@@ -30,6 +30,7 @@ from fixguard.observations import (
     group_epochs,
     join,
     put,
+    put_solution,
 )
 from fixguard.readers.recording import Recording
 
@@ -100,16 +101,9 @@ def _placed(t_s: Table) -> Records:
 def _solutions(navsol: Table, t_s: Table) -> Records:
     reports = _placed(t_s)
     fixed = (navsol[11] > 0) & (np.abs(navsol[3:11]) < 2e7).all(axis=0)
-    put(
-        reports,
-        "fix_type",
-        ReportHas.FIX_TYPE,
-        np.where(fixed, FixType.THREE_D, FixType.NONE),
-        True,
-    )
-    reports["position"][fixed] = np.rint(navsol[3:6].T[fixed] * 100)
-    reports["velocity_mm_s"][fixed] = np.rint(navsol[7:10].T[fixed].clip(-1e6, 1e6) * 1000)
-    reports["present"][fixed] |= int(ReportHas.ECEF | ReportHas.VELOCITY)
+    types = np.where(fixed, FixType.THREE_D, FixType.NONE)
+    put(reports, "fix_type", ReportHas.FIX_TYPE, types, True)
+    put_solution(reports, ReportHas.ECEF, navsol[3:6].T * 100, navsol[7:10].T * 1000, fixed)
     put(reports, "clock_bias_ns", ReportHas.CLOCK, navsol[6] / LIGHT_M_S * 1e9, fixed)
     put(reports, "clock_drift_ns_s", 0, navsol[10] / LIGHT_M_S * 1e9, fixed)
     return reports
