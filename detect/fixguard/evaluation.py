@@ -7,7 +7,6 @@ from functools import partial
 from itertools import pairwise
 from operator import add
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import numpy as np
@@ -234,7 +233,7 @@ def summarise(outcomes: list[Outcome]) -> Summary:
         unreadable=sum(outcome.scan is None for outcome in outcomes),
         attacks=sum(outcome.row.label is Label.SPOOFED for outcome in outcomes),
         detections=len(delays_s),
-        median_seconds_to_alarm=median(delays_s) if delays_s else None,
+        median_seconds_to_alarm=float(np.median(delays_s)) if delays_s else None,
         max_seconds_to_alarm=max(delays_s, default=None),
         harmless_hours=hours,
         false_alarms=false_alarms,

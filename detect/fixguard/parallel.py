@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -55,6 +54,8 @@ class Workers:
     def _spread(
         self, function: Callable[[Item], Result], items: Iterator[Item]
     ) -> Iterator[Result]:
+        from concurrent.futures import BrokenExecutor, CancelledError  # Slow for a short scan.
+
         joblib = require("joblib", "cluster", "--cluster")
         lost: tuple[type[BaseException], ...] = (BrokenExecutor, CancelledError)
         if self.client is None:

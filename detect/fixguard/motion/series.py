@@ -54,15 +54,16 @@ class Series(Generic[T]):
         earlier = self.before(times_s[-1] - 0.9 * hold_s) if items else -1
         worst = None
         for span_s in spans_s if earlier >= 0 else ():
-            start = self.before(times_s[earlier] - 0.9 * span_s)
-            prior = self.before(times_s[start] - 0.9 * hold_s)
+            start = bisect_right(times_s, times_s[earlier] - 0.9 * span_s) - 1
+            prior = bisect_right(times_s, times_s[start] - 0.9 * hold_s) - 1
             if start < 0 or prior < 0:
                 break
             value = ratio(items[start], items[-1])
             if value > 0.5:
                 pairs = ((start, earlier), (prior, earlier), (prior, -1))
                 value = min(value, *(ratio(items[a], items[b]) for a, b in pairs))
-            worst = max(worst or 0.0, value)
+            if worst is None or value > worst:
+                worst = value
         return worst
 
 

@@ -51,7 +51,8 @@ class DataFlashLog(Recording):
         super().__init__("dataflash")
         self._path = path
         self._out = Collector()
-        self._lengths = {FORMAT_ID: 3 + FORMAT.size}
+        self._lengths = [0] * 256  # By kind of record; zero until it is defined.
+        self._lengths[FORMAT_ID] = 3 + FORMAT.size
         self._decoders: dict[int, Callable[[bytes, int], None]] = {FORMAT_ID: self._define}
         self._accuracy_m: list[float | None] = [None, None]
         self._range = (-math.inf, 0.0)
@@ -78,27 +79,41 @@ class DataFlashLog(Recording):
 
     def __iter__(self) -> Iterator[Batch]:
         pending = b""
-        lengths, decoders = self._lengths, self._decoders
         for chunk in self._chunks(self._path):
-            data, at = pending + chunk, 0
-            while at + 3 <= len(data):
-                length = lengths.get(data[at + 2]) if data.startswith(SYNC, at) else None
-                if length and at + length > len(data):
-                    break
-                # A record that lost bytes is not followed by the next one's mark.
-                if length and SYNC.startswith(data[at + length : at + length + 2]):
-                    if decode := decoders.get(data[at + 2]):
-                        decode(data, at + 3)
-                    at += length
-                    self.damage.end_skip()
-                    continue
-                found = data.find(SYNC, at + 1)
-                resume = len(data) - 1 if found < 0 else found
-                self.damage.skip(resume - at)
-                at = resume
-            pending = data[at:]
+            pending = self._read(pending + chunk)
             yield from self._out.take()
         self.damage.skip(len(pending))
+
+    def _read(self, data: bytes) -> bytes:
+        """Returns the start of an unfinished record."""
+        at = 0
+        while at + 3 <= len(data):
+            marked = data.startswith(SYNC, at)
+            if marked and at + self._lengths[data[at + 2]] > len(data):
+                break
+            if marked and (end := self._read_run(data, at)) > at:
+                self.damage.end_skip()
+            else:
+                found = data.find(SYNC, at + 1)
+                end = len(data) - 1 if found < 0 else found
+                self.damage.skip(end - at)
+            at = end
+        return data[at:]
+
+    def _read_run(self, data: bytes, at: int) -> int:
+        """From a record's mark, for as long as whole records follow. Returns where they end."""
+        lengths, decoders, size = self._lengths, self._decoders, len(data)
+        while at + 3 <= size:
+            kind = data[at + 2]
+            end = at + lengths[kind]
+            # A record that lost bytes is not followed by the next one's mark.
+            mark = data[end : end + 2]
+            if not at < end <= size or (mark != SYNC and not SYNC.startswith(mark)):
+                break
+            if kind in decoders:
+                decoders[kind](data, at + 3)
+            at = end
+        return at
 
     def _define(self, data: bytes, at: int) -> None:
         number, length, *texts = FORMAT.unpack_from(data, at)
@@ -152,11 +167,9 @@ class DataFlashLog(Recording):
                 return None
         self._doubted_s = math.inf
         # With one clock for all records, any real step back is a reboot.
-        return (
-            out.tick("", boot_s)
-            if abs(boot_s - out.boot_s) > MAX_STEP_S or boot_s > out.boot_s
-            else out.place(boot_s)
-        )
+        if out.boot_s - MAX_STEP_S <= boot_s <= out.boot_s:
+            return out.place(boot_s)
+        return out.tick("", boot_s)
 
     def _imu(self, t_s: float, r: Record) -> None:
         if not r.get("I"):

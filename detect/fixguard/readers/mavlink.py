@@ -50,6 +50,7 @@ CLOCKED = {
     mavlink.MAVLINK_MSG_ID_SCALED_PRESSURE,
     mavlink.MAVLINK_MSG_ID_SYSTEM_TIME,
 }
+CAMERA_IDS = (mavlink.MAVLINK_MSG_ID_ODOMETRY, mavlink.MAVLINK_MSG_ID_VISION_POSITION_ESTIMATE)
 MAX_LEAD_IN_S = 300.0
 # PX4 passes on its driver's numbering: first, last, system, first satellite.
 SERIES = [
@@ -120,6 +121,11 @@ class VehicleReader:
                 kind.unpacker.unpack_from,
                 bytes(kind.unpacker.size),
             )
+
+    @property
+    def message_ids(self) -> set[int]:
+        """Of the messages that become observations."""
+        return {*self._handlers, *CAMERA_IDS}
 
     def read(self, frames: Iterable[Frame]) -> Iterator[Batch]:
         for frame in frames:
@@ -280,7 +286,7 @@ class VehicleReader:
         """From a camera on board. The autopilot's own ODOMETRY is its estimate, which uses GNSS."""
         source = (frame.component, frame.message_id)
         odometry = frame.message_id == mavlink.MAVLINK_MSG_ID_ODOMETRY
-        if odometry or frame.message_id == mavlink.MAVLINK_MSG_ID_VISION_POSITION_ESTIMATE:
+        if frame.message_id in CAMERA_IDS:
             self._vision_source = self._vision_source or source
         if source == self._vision_source:
             values = frame.fields
@@ -331,7 +337,8 @@ class TelemetryLog(Recording):
         self._path = path
 
     def __iter__(self) -> Iterator[Batch]:
-        framer, reader = Framer(TLOG_STAMP_BYTES), VehicleReader()
+        reader = VehicleReader()
+        framer = Framer(TLOG_STAMP_BYTES, reader.message_ids)
         for number, chunk in enumerate(self._chunks(self._path)):
             if number == 0:
                 reader.out.now_s = lead_in_s(chunk)

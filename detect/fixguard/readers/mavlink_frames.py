@@ -1,9 +1,11 @@
 """Splits bytes into MAVLink 1 and 2 frames, several times faster than pymavlink decodes them."""
 
 import re
-from collections.abc import Iterator
+import struct
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from fastcrc.crc16 import mcrf4xx
 from pymavlink.dialects.v20 import all as mavlink
 
 from fixguard.readers.recording import Damage
@@ -11,6 +13,8 @@ from fixguard.readers.recording import Damage
 V2 = 0xFD
 SIGNATURE_BYTES = 13
 _START = re.compile(b"[\xfd\xfe]")
+_V1_HEAD = struct.Struct("<xBxBBB")  # Length, system, component, id.
+_V2_HEAD = struct.Struct("<xBBxxBBHB")  # Length, flags, system, component, id in two parts.
 _CRC_EXTRA = {number: bytes([kind.crc_extra]) for number, kind in mavlink.mavlink_map.items()}
 
 
@@ -33,45 +37,48 @@ class Frame(NamedTuple):
 
 
 class Framer:
-    """`gap_bytes` lie between frames by design, as a tlog's stamps do."""
+    """`gap_bytes` lie between frames by design, as a tlog's stamps do.
 
-    def __init__(self, gap_bytes: int = 0) -> None:
+    Every frame is checked, but only those with `wanted` ids are given out.
+    """
+
+    def __init__(self, gap_bytes: int = 0, wanted: Iterable[int] | None = None) -> None:
         self.damage = Damage()
         self._gap_bytes = gap_bytes
+        self._wanted = _CRC_EXTRA if wanted is None else frozenset(wanted)
         self.pending = b""  # The start of an unfinished frame.
-        self._skipped = 0
+        self._skipped = 0  # Since the last good frame, up to `pending`.
 
     def feed(self, piece: bytes, *, last: bool = False) -> Iterator[Frame]:
         """A message that pymavlink does not know cannot be checked, and counts as damage."""
-        data = self.pending + piece
-        size, at = len(data), 0
-        while match := _START.search(data, at):
+        size = len(self.pending) + len(piece)
+        data = self.pending + piece + bytes(_V2_HEAD.size)  # So that any head can be unpacked.
+        at, good_end, unfinished = 0, -self._skipped, size
+        search, gap_bytes, wanted = _START.search, self._gap_bytes, self._wanted
+        while match := search(data, at):
             start = match.start()
-            v2 = data[start] == V2
-            payload_at, end = start + (10 if v2 else 6), size + 1
-            if payload_at <= size:
-                ids = start + (5 if v2 else 3)
-                message_id = int.from_bytes(data[ids + 2 : payload_at], "little")
-                extra = _CRC_EXTRA.get(message_id, b"")
-                crc_at = payload_at + data[start + 1]
-                end = crc_at + 2 + v2 * (data[start + 2] & 1) * SIGNATURE_BYTES if extra else start
-            if end > size and not last:
-                self._skipped += start - at
-                self.pending = data[start:]
-                return
-            if start < end <= size and mavlink.x25crc(data[start + 1 : crc_at] + extra).crc == (
-                data[crc_at] | data[crc_at + 1] << 8
-            ):
-                if (skipped := self._skipped + start - at) > self._gap_bytes:
-                    self._count(skipped - self._gap_bytes)
-                self._skipped, at = 0, end
-                yield Frame(
-                    data[ids], data[ids + 1], message_id, data[payload_at:crc_at], data[start:end]
-                )
+            if data[start] == V2:
+                length, flags, system, component, low, high = _V2_HEAD.unpack_from(data, start)
+                message_id, payload_at = low + (high << 16), start + 10
+                end = payload_at + length + (2 + SIGNATURE_BYTES if flags & 1 else 2)
             else:
-                self._skipped += start + 1 - at
-                at = start + 1
-        self._skipped, self.pending = self._skipped + size - at, b""
+                length, system, component, message_id = _V1_HEAD.unpack_from(data, start)
+                payload_at = start + 6
+                end = payload_at + length + 2
+            extra, crc_at, at = _CRC_EXTRA.get(message_id), payload_at + length, start + 1
+            if end > size:
+                if not last and (extra or payload_at > size):
+                    unfinished = start
+                    break
+            # The checksum of a message and its own checksum is zero.
+            elif extra and not mcrf4xx(data[at:crc_at] + extra + data[crc_at : crc_at + 2]):
+                if start - good_end > gap_bytes:
+                    self._count(start - good_end - gap_bytes)
+                at = good_end = end
+                if message_id in wanted:
+                    payload = data[payload_at:crc_at]
+                    yield Frame(system, component, message_id, payload, data[start:end])
+        self._skipped, self.pending = unfinished - good_end, data[unfinished:size]
         if last and self._skipped:
             self._count(self._skipped)
             self._skipped = 0

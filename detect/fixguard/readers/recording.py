@@ -62,6 +62,11 @@ def _unpacked(raw: BufferedReader) -> BufferedIOBase:
     return lzma.LZMAFile(raw) if magic.startswith(b"\xfd7zXZ\x00") else raw
 
 
+def is_packed(path: Path) -> bool:
+    with path.open("rb") as raw:
+        return _unpacked(raw) is not raw
+
+
 def read_head(path: Path) -> bytes:
     """Enough of the content to tell its format. Nothing of a pipe, which can be read only once."""
     if path.is_fifo():

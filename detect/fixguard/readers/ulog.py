@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +30,7 @@ from fixguard.motion.samples import (
 )
 from fixguard.observations import Batch, ReportHas, put
 from fixguard.readers.autopilot import Collector
-from fixguard.readers.recording import Recording
+from fixguard.readers.recording import CHUNK_BYTES, Recording, is_packed
 
 Column = NDArray[np.float64]
 
@@ -158,12 +158,18 @@ def _streams(topics: dict[tuple[str, int], Topic]) -> Iterator[Iterator[Sample]]
         yield topic.samples(Vision, topic["position[0] x"], topic["position[1] y"], resets)
 
 
-def _unfinished_bytes(content: memoryview) -> int:
+def _unfinished_bytes(content: BinaryIO) -> int:
     """Of a last message that was cut short, which pyulog passes over in silence."""
-    at, size = HEADER_BYTES, len(content)
-    while at + 3 <= size and (end := at + 3 + content[at] + 256 * content[at + 1]) <= size:
-        at = end
-    return max(size - at, 0)
+    content.seek(HEADER_BYTES)
+    data = b""
+    while chunk := content.read(CHUNK_BYTES):
+        data += chunk
+        at, size = 0, len(data)
+        while at + 3 <= size and (end := at + 3 + data[at] + 256 * data[at + 1]) <= size:
+            at = end
+        data = data[at:]
+    content.seek(0)
+    return len(data)
 
 
 class FlightLog(Recording):
@@ -172,13 +178,21 @@ class FlightLog(Recording):
         self._path = path
         self._texts: list[tuple[float, str]] = []  # The latest first.
 
-    def _load(self) -> dict[tuple[str, int], Topic]:
+    def _open(self) -> BinaryIO:
+        """pyulog seeks, so a packed file is unpacked into memory."""
+        too_large = FixguardError(f"a ULog may be at most {MAX_FILE_BYTES >> 30} GiB")
+        if self._path.stat().st_size > MAX_FILE_BYTES:
+            raise too_large
+        if not is_packed(self._path):
+            return self._path.open("rb")
         content = io.BytesIO()
         for chunk in self._chunks(self._path):
             if content.write(chunk) and content.tell() > MAX_FILE_BYTES:
-                raise FixguardError(f"a ULog may be at most {MAX_FILE_BYTES >> 30} GiB")
-        unfinished = _unfinished_bytes(content.getbuffer())
-        content.seek(0)
+                raise too_large
+        return content
+
+    def _load(self, content: BinaryIO) -> dict[tuple[str, int], Topic]:
+        unfinished = _unfinished_bytes(content)
         try:
             with contextlib.redirect_stdout(io.StringIO()):  # It prints what it finds corrupt.
                 log = ULog(content, TOPICS)
@@ -192,7 +206,8 @@ class FlightLog(Recording):
             raise FixguardError(f"the ULog's header is damaged: {error!r}") from error
 
     def __iter__(self) -> Iterator[Batch]:
-        topics = self._load()
+        with self._open() as content:
+            topics = self._load(content)
         with np.errstate(all="ignore"):
             streams = list(_streams(topics))
         gps = topics.get(("vehicle_gps_position", 0)) or topics.get(("sensor_gps", 0))
