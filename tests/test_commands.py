@@ -14,6 +14,7 @@ from conftest import fixguard, outside
 from fixguard.errors import FixguardError
 from fixguard.evaluation import poisson_upper_bound
 from fixguard.manifest import load_manifest
+from fixguard_cli.main import main
 from flights import Flight, nmea
 
 
@@ -81,6 +82,12 @@ def test_bad_file_is_an_error_and_the_others_are_judged(logs, content, cause):
     assert f"{bad}: " in done.err
     assert cause in done.err
     assert [result["events"][-1]["state"] for result in done.json] == ["spoofed"]
+
+
+def test_crash_is_an_error_and_not_an_alarm(monkeypatch, capsys):
+    monkeypatch.setattr("fixguard_cli.template.run", lambda _: 1 / 0)
+    assert main(["template", "toml"]) == 2
+    assert "ZeroDivisionError" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -45,6 +45,12 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _crashed(error: Exception) -> int:
+    """Python's own status for a crash is 1, which here would say that there was an alarm."""
+    sys.excepthook(type(error), error, error.__traceback__)
+    return ERROR
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
     # Starting OpenBLAS's threads takes longer than any of our small matrices would on one.
@@ -62,10 +68,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return ERROR
     except ModuleNotFoundError as error:
         if error.name not in EXTRAS:
-            raise
+            return _crashed(error)
         extra = "train,hil" if args.command == "demo" else EXTRAS[error.name]
         complain(str(missing_extra(f"'{args.command}'", error.name, extra)))
         return ERROR
     except KeyboardInterrupt:
         return 130
+    except Exception as error:
+        return _crashed(error)
     return status
