@@ -76,6 +76,47 @@ def test_receiver_unplugged_and_replugged(rig, receiver):
     autopilot.hear("GNSS SPOOFED: all satellites equally strong")
 
 
+def test_receiver_through_a_fifo_outlives_its_writers(rig, tmp_path):
+    os.mkfifo(fifo := tmp_path / "receiver")
+    autopilot, watch = rig(Vehicle(), "--receiver", fifo, run=False)
+    watch.start()
+    autopilot.hear("GNSS unknown: no data from the receiver")
+    flight = Flight(5)
+    for text in ("GNSS trusted", "all satellites equally strong"):
+        with fifo.open("wb", buffering=0) as writer:
+            wait_for(
+                lambda text=text: (
+                    writer.write(flight.cruise(0.2).epochs.pop())
+                    and any(text in heard for heard in autopilot.texts)
+                )
+            )
+        autopilot.hear("no data from the receiver", 2)
+        flight.cn0_dbhz[:] = 50
+
+
+def test_doctor_takes_no_bytes_from_the_daemons_port(rig, tmp_path):
+    autopilot, _ = rig(Vehicle(), link="serial")
+    options = ["--state-dir", tmp_path / "other", "--duration", 0.5, "--json"]
+    [found] = fixguard("doctor", "--mavlink", autopilot.line.spec, *options).json
+    assert found["autopilot"] is None
+    assert "in use" in found["problems"][0]
+
+
+def test_silent_autopilot_is_told_and_then_named(rig):
+    autopilot, watch = rig(Vehicle(), run=False)
+    autopilot.line.unplug()
+    watch.start()
+    assert "no autopilot's heartbeat" in watch.process.stderr.readline()
+    autopilot.line.plug()
+    assert "watching ArduCopter, system 7" in watch.process.stderr.readline()
+
+
+def test_log_given_as_the_link_is_refused(tmp_path):
+    (tmp_path / "a.tlog").touch()
+    done = fixguard("watch", "--mavlink", tmp_path / "a.tlog", "--state-dir", tmp_path)
+    assert (done.status, "fixguard scan" in done.err) == (2, True)
+
+
 def test_receiver_that_never_speaks_is_told(rig, tmp_path):
     autopilot, watch = rig(Vehicle(), "--receiver", tmp_path / "tty0", run=False)
     watch.start()
@@ -106,7 +147,10 @@ def test_clearing_while_the_daemon_is_stopped(rig):
     autopilot.hear("SPOOFED")
     watch.stop()
     assert watch.order("status").status == 2
-    assert watch.order("clear").status == 0
+    for words in ("The alarm is cleared.", "There was no alarm to clear."):
+        done = fixguard("clear", "--state-dir", watch.state)
+        assert (done.status, done.out.splitlines()[0]) == (0, words)
+        assert f"no daemon is running with its state in {watch.state}" in done.err
     watch.start()
     autopilot.hear("GNSS trusted", 2)
 
@@ -167,7 +211,8 @@ def test_recording_gives_the_same_verdicts(rig):
     autopilot.hear("GNSS trusted", 2)
     autopilot.jump()
     autopilot.hear("SPOOFED")
-    watch.order("clear")
+    assert watch.order("restore").json[0]["changed"] is False
+    assert watch.order("clear").json[0]["changed"] is True
     autopilot.hear("GNSS trusted", 3)
     live = watch.stop()
     [run] = (watch.state / "recordings").iterdir()

@@ -67,7 +67,7 @@ def _results(args: Namespace, model: Model | None, pool: Workers) -> Iterator[Sc
 
 def run(args: Namespace) -> int:
     model = chosen_model(args)
-    status = OK
+    status, judged = OK, False
     with workers(args.cluster, args.jobs) as pool:
         for result in _results(args, model, pool):
             if isinstance(result, str):
@@ -83,5 +83,7 @@ def run(args: Namespace) -> int:
                     f"{result.path}: the model was not used,"
                     " as the recording lacks some of its inputs"
                 )
-            status = max(status, ALARM if result.alarm else OK)
+            status, judged = max(status, ALARM if result.alarm else OK), True
+    if args.report and judged and not args.json:
+        say(f"Report: {args.report}")
     return status

@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 WARNING = mavlink.MAV_SEVERITY_WARNING
 # The stored signing time runs this far ahead, so that it is ahead of all that has been sent.
 SIGNING_LEAD_S = 30
+GREETING_US = 3_000_000  # Three heartbeats.
 
 
 class Daemon:
@@ -61,6 +62,7 @@ class Daemon:
         self._alarmed_us = 0
         self._was_present = self._was_armed = False
         self._warned: set[str] = set()
+        self._told_present: bool | None = None
 
     def _listen(self, opened: ExitStack) -> Listener | None:
         try:
@@ -95,8 +97,8 @@ class Daemon:
         self._failsafe.step(alarm=alarm, attack_seen=attack_seen, boot_s=boot_s)
         self._follow_vehicle()
         if self._listener and (order := self._listener.poll()):
-            self._obey(order)
-            self._listener.answer(self._status(running=True))
+            outcome = {} if order is Order.STATUS else {"changed": self._obey(order)}
+            self._listener.answer(self._status(running=True, **outcome))
         if self._flags.tick(self._wiring.vehicle.now_s, boot_s or 0.0):
             notify_systemd("WATCHDOG=1")
             self._write_status(running=True)
@@ -109,6 +111,13 @@ class Daemon:
         elif vehicle.present and not self._was_present:
             self._flags.greet(vehicle.now_s)
         self._was_present, self._was_armed = vehicle.present, vehicle.armed
+        if vehicle.present is not self._told_present:
+            if vehicle.present:
+                self._told_present = True
+                log.info("watching %s", vehicle.name)
+            elif self._wiring.host_us > GREETING_US:
+                self._told_present = False
+                log.warning("%s: no autopilot's heartbeat; try 'fixguard doctor'", config.mavlink)
         if config.system is None and self._wiring.session.vehicle.other_systems:
             self._warn_once(f"fixguard: 2 vehicles, watching system {vehicle.system}")
         if vehicle.present and (problem := failsafe_problem(config, vehicle.airframe)):
@@ -163,16 +172,21 @@ class Daemon:
             )
             self._obey(order)
 
-    def _obey(self, order: Order | None) -> None:
+    def _obey(self, order: Order | None) -> bool:
+        """Whether there was anything to do."""
         if order is Order.CLEAR and self.detector.verdict.state is State.SPOOFED:
             self._recorder.record(Kind.CLEAR, self._wiring.host_us)
             cut = "; GNSS is still cut" if self._failsafe.gnss_cut else ""
             self._say(WARNING, f"Alarm cleared by the operator{cut}")
             self._wiring.announce(self._wiring.session.clear_alarm())
-        elif order is Order.RESTORE and not self._failsafe.ask_restore():
+            return True
+        if order is Order.RESTORE:
+            if self._failsafe.ask_restore():
+                return True
             self._say(WARNING, "fixguard has not cut GNSS")
+        return False
 
-    def _status(self, *, running: bool) -> bytes:
+    def _status(self, *, running: bool, **more: bool) -> bytes:
         verdict, active = self.detector.verdict, self.detector.active_checks if running else ()
         if not running and verdict.state is not State.SPOOFED:
             verdict = Verdict(verdict.t_s, State.UNKNOWN, lack="fixguard has stopped")
@@ -184,6 +198,7 @@ class Daemon:
             "checks": [check.name for check in active],
             "gnss_cut": self._failsafe.gnss_cut,
             "recorder_problem": self._recorder.problem,
+            **more,
         }
         return (json.dumps(document) + "\n").encode()
 

@@ -130,7 +130,7 @@ def diagnose(
     vehicle, reader = wiring.vehicle, wiring.session.vehicle
     end_s = time.monotonic() + duration_s
     rate_s = min(RATE_S, duration_s / 2)
-    counts, greet_at_s = reader.counts.copy(), 0.0
+    counts, counted_s, greet_at_s = reader.counts.copy(), time.monotonic(), 0.0
     reads: list[Procedure] = []
     try:
         while vehicle.now_s < end_s:
@@ -142,7 +142,7 @@ def diagnose(
                 kind, autopilot = mavlink.MAV_TYPE_ONBOARD_CONTROLLER, mavlink.MAV_AUTOPILOT_INVALID
                 wiring.send(mavlink.MAVLink_heartbeat_message(kind, autopilot, 0, 0, 0, 3))
             if vehicle.now_s < end_s - rate_s:
-                counts = reader.counts.copy()
+                counts, counted_s = reader.counts.copy(), vehicle.now_s
             reads = reads or (_read_parameters(vehicle) if vehicle.present else [])
             for read in reads:
                 next(read, None)
@@ -150,16 +150,16 @@ def diagnose(
         wiring.close()
 
     ids = {name: getattr(mavlink, f"MAVLINK_MSG_ID_{name}") for name in SHOWN}
-    rates_hz = {name: round((reader.counts[i] - counts[i]) / rate_s, 1) for name, i in ids.items()}
+    span_s = vehicle.now_s - counted_s
+    rates_hz = {name: round((reader.counts[i] - counts[i]) / span_s, 1) for name, i in ids.items()}
     values = {name: value for name, value in vehicle.parameters.items() if math.isfinite(value)}
     active = wiring.session.detector.used_checks
-    kind_name = vehicle.airframe.name if vehicle.airframe else "an unsupported autopilot"
     receiver = wiring.session.receiver.format
     problems = _link_problems(wiring, config)
     if not (problems or active_levels(active)):
         problems.append("No check for spoofing could run: is there a fix?")
     return Diagnosis(
-        autopilot=f"{kind_name}, system {vehicle.system}" if vehicle.present else None,
+        autopilot=vehicle.name if vehicle.present else None,
         rates_hz={name: hz for name, hz in rates_hz.items() if hz},
         receiver=receiver
         and f"{receiver}, {wiring.receiver_bytes / duration_s:.0f} bytes a second",

@@ -6,6 +6,8 @@ import os
 import select
 import socket
 from abc import ABC, abstractmethod
+from io import FileIO
+from pathlib import Path
 
 import serial
 
@@ -102,38 +104,56 @@ class Link(ABC):
         self._retry_s = min(self._retry_s * 2, MAX_RETRY_S)
 
 
-class SerialLink(Link):
-    def __init__(self, name: str, device: str, baud: int) -> None:
-        super().__init__(name)
-        self.baud = baud
-        self.device = device
-        self._port: serial.Serial | None = None
+class DeviceLink(Link):
+    _file: serial.Serial | FileIO | None = None
 
     @property
     def waits_on(self) -> list[int]:
-        return [self._port.fileno()] if self._port else []
-
-    def _open(self) -> bool:
-        try:
-            self._port = serial.Serial(self.device, self.baud or DEFAULT_BAUD, timeout=0)
-        except ValueError as error:
-            raise OSError(str(error)) from error
-        return True
+        return [self._file.fileno()] if self._file else []
 
     def _read(self) -> bytes:
         if not select.select(self.waits_on, [], [], 0)[0]:
             return b""
         if data := os.read(self.waits_on[0], READ_BYTES):
             return data
-        raise OSError("the device has gone")
+        raise OSError("the other end has gone")
 
     def _write(self, data: bytes) -> int:
         return os.write(self.waits_on[0], data)
 
     def close(self) -> None:
-        if self._port:
-            self._port.close()
-        self._port = None
+        if self._file:
+            self._file.close()
+        self._file = None
+
+
+class SerialLink(DeviceLink):
+    def __init__(self, name: str, device: str, baud: int) -> None:
+        super().__init__(name)
+        self.baud = baud
+        self.device = device
+
+    def _open(self) -> bool:
+        try:
+            # Two readers of one port would each get a part of its bytes, and both go blind.
+            self._file = serial.Serial(
+                self.device, self.baud or DEFAULT_BAUD, timeout=0, exclusive=True
+            )
+        except ValueError as error:
+            raise OSError(str(error)) from error
+        except serial.SerialException as error:
+            if error.errno == errno.EWOULDBLOCK:
+                raise OSError("in use, perhaps by the fixguard service") from error
+            raise
+        return True
+
+
+class FifoLink(DeviceLink):
+    """Only for reading. `name` is its path."""
+
+    def _open(self) -> bool:
+        self._file = FileIO(os.open(self.name, os.O_RDONLY | os.O_NONBLOCK))
+        return True
 
 
 class SocketLink(Link):
@@ -297,4 +317,6 @@ def make_link(spec: str) -> Link:
         raise FixguardError(
             f"{spec}: expected /dev/DEVICE[,BAUD], or tcp:, tcpin:, udpin: or udpout: and HOST:PORT"
         )
+    if Path(device).is_file():
+        raise FixguardError(f"{spec}: it is a file, not a port; give recordings to 'fixguard scan'")
     return SerialLink(spec, device, int(baud) if comma else DEFAULT_BAUD)

@@ -11,7 +11,7 @@ from fixguard.observations import Batch
 from fixguard.readers import is_flight_record, open_recording
 from fixguard.scan import LOGGING_GAP_US
 from fixguard.session import ReceiverKind
-from fixguard_companion.links import Link, UdpLink, make_link
+from fixguard_companion.links import FifoLink, Link, UdpLink, make_link
 
 GPSD_ADDRESS = "127.0.0.1:2947"
 # Raw level 2 passes on the receiver's own bytes, binary or not.
@@ -57,6 +57,8 @@ def make_source(spec: str, speed: float) -> tuple[ReceiverKind, Link | Replay]:
     path = Path(spec)
     if path.is_file() or path.is_dir():
         return ReceiverKind.BYTES, Replay(path, speed)
+    if path.is_fifo():
+        return ReceiverKind.BYTES, FifoLink(spec)
     scheme, _, rest = spec.partition(":")
     if scheme == "gpsd":
         link = make_link(f"tcp:{rest.removeprefix('//') or GPSD_ADDRESS}")

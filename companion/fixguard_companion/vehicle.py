@@ -46,6 +46,11 @@ class Vehicle:
         return self.now_s - self._heard_s < FRESH_S
 
     @property
+    def name(self) -> str:
+        kind = self.airframe.name if self.airframe else "an unsupported autopilot"
+        return f"{kind}, system {self.system}"
+
+    @property
     def piloted(self) -> bool:
         (stick_s, throttle_us), (health_s, healthy) = self._throttle_us, self._rc_healthy
         fresh = self.now_s - min(stick_s, health_s) < FRESH_S

@@ -13,7 +13,7 @@ from fixguard.session import ReceiverKind, Session, Setup
 from fixguard.verdict import State, Verdict
 from fixguard_companion.clock import Clock
 from fixguard_companion.config import Config
-from fixguard_companion.links import Link, make_link
+from fixguard_companion.links import FifoLink, Link, make_link
 from fixguard_companion.signing import Signatures, load_key
 from fixguard_companion.sources import Replay, make_source
 from fixguard_companion.store import State as Stored
@@ -71,7 +71,8 @@ class Wiring:
         if config.set_up_ublox:
             from fixguard_companion.ublox_setup import UbloxSetup
 
-            if not self.receiver or self.receiver.greeting or self._kind is not ReceiverKind.BYTES:
+            one_way = self._kind is not ReceiverKind.BYTES or isinstance(self.receiver, FifoLink)
+            if not self.receiver or self.receiver.greeting or one_way:
                 raise FixguardError("'set_up_ublox' needs a receiver on a serial port or TCP")
             self.ublox = UbloxSetup(self.receiver.baud)
         self._clock = clock or Clock()

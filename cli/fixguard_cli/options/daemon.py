@@ -7,11 +7,16 @@ from fixguard_cli.options import Commands, Parser, positive
 
 
 def _add_wiring(sub: Parser) -> None:
-    sub.add_argument("--mavlink", metavar="CONN", help="the autopilot, as pymavlink spells it")
+    sub.add_argument(
+        "--mavlink",
+        metavar="CONN",
+        help="the autopilot: DEVICE[,BAUD], or tcp:, tcpin:, udpin: or udpout: and HOST:PORT",
+    )
     sub.add_argument(
         "--receiver",
         metavar="SOURCE",
-        help="DEVICE[,BAUD], tcp:HOST:PORT, gpsd, gnss-sdr:FOLDER, gnss-sdr-udp:PORT or a file",
+        help="DEVICE[,BAUD], tcp:HOST:PORT, gpsd, gnss-sdr:FOLDER, gnss-sdr-udp:PORT, a FIFO"
+        " or a recording",
     )
     sub.add_argument("--system", type=int, metavar="ID", help="default: the first autopilot heard")
     sub.add_argument("--action", choices=["warn", "deny-gnss"], help="default: warn")
@@ -35,7 +40,13 @@ def add(commands: Commands) -> None:
     doctor = commands.add(
         "doctor", "say what is wired, what is active, and what is missing", judges=True
     )
-    doctor.add_argument("--duration", type=positive, default=8.0, metavar="S", help="to listen for")
+    doctor.add_argument(
+        "--duration",
+        type=positive,
+        default=8.0,
+        metavar="S",
+        help="to listen for: 8; every check needs 25",
+    )
     for sub in (watch, doctor):
         _add_wiring(sub)
     orders = {
@@ -44,7 +55,9 @@ def add(commands: Commands) -> None:
         "restore": "give GNSS back to the autopilot",
     }
     for sub in (watch, doctor, *(commands.add(name, summary) for name, summary in orders.items())):
-        sub.add_argument("--config", type=Path, metavar="F.toml")
+        sub.add_argument(
+            "--config", type=Path, metavar="F.toml", help="see 'fixguard template toml'"
+        )
         sub.add_argument("--state-dir", metavar="DIR", help="default: $XDG_STATE_HOME/fixguard")
         if sub not in (watch, doctor):
             sub.set_defaults(module="order")

@@ -46,6 +46,8 @@ class ReceiverLog(Recording):
                 raise FixguardError("the compressed data is damaged before its first message")
             if size == 0:
                 raise FixguardError("the file is empty")
+            if isinstance(source, Path) and source.is_fifo():
+                raise FixguardError("unknown format: a pipe can carry only UBX, NMEA, SBF or fgo")
             raise FixguardError(f"unknown format: expected {KNOWN_FORMATS}")
         if isinstance(stream, ReceiverStream) and stream.too_new:
             raise FixguardError("these observations were written by a newer fixguard")

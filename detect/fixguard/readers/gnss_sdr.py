@@ -298,7 +298,8 @@ class TrackingDumps(Recording):
         opened = [(channel, first) for channel in blocks for first in islice(channel, 1)]
         if not opened:
             raise FixguardError(
-                "the folder holds neither GNSS-SDR tracking dumps nor TEXBAT's channel.mat"
+                "the folder holds neither GNSS-SDR tracking dumps nor TEXBAT's channel.mat;"
+                " to judge each recording in it, give FOLDER/*"
             )
         firsts = [first for _, first in opened]
         rate_hz, scale = infer_sample_rate_hz(firsts), magnitude_scale(firsts)
