@@ -1,5 +1,6 @@
 """The motion checks and the readers of flight logs."""
 
+import gzip
 import math
 import struct
 
@@ -286,8 +287,14 @@ def test_ulog_cut_short_is_counted(corpus, tmp_path):
     assert scan(tmp_path / "log", None).damage.bytes > 0
 
 
-def test_ulog_with_a_broken_header(tmp_path):
-    (tmp_path / "a.ulg").write_bytes(b"ULog\x01\x12\x35\x01")
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize(
+    "rest",
+    [b"", bytes(8) + b"\x07\x00I\x05x[1] ." * 40 + b"\x65\x00\x00"],
+    ids=["short", "a stated size that leads pyulog back"],
+)
+def test_ulog_with_a_broken_header(rest, pack, tmp_path):
+    (tmp_path / "a.ulg").write_bytes(pack(b"ULog\x01\x12\x35\x01" + rest))
     with pytest.raises(FixguardError, match="header is damaged"):
         scan(tmp_path / "a.ulg", None)
 

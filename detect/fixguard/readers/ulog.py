@@ -172,6 +172,24 @@ def _unfinished_bytes(content: BinaryIO) -> int:
     return len(data)
 
 
+class _Content(io.BufferedReader):
+    """pyulog steps back by a message's stated size, even if the file ended before that.
+
+    Among damaged definitions, it would so come to the same place for ever.
+    """
+
+    def __init__(self, raw: Any) -> None:
+        super().__init__(raw)
+        self._steps_from_end: set[int] = set()
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        if offset < 0 and not self.peek(1):
+            if offset in self._steps_from_end:
+                raise EOFError("a definition runs past the end")
+            self._steps_from_end.add(offset)
+        return super().seek(offset, whence)
+
+
 class FlightLog(Recording):
     def __init__(self, path: Path) -> None:
         super().__init__("ulog")
@@ -184,12 +202,12 @@ class FlightLog(Recording):
         if self._path.stat().st_size > MAX_FILE_BYTES:
             raise too_large
         if not is_packed(self._path):
-            return self._path.open("rb")
+            return _Content(io.FileIO(self._path))
         content = io.BytesIO()
         for chunk in self._chunks(self._path):
             if content.write(chunk) and content.tell() > MAX_FILE_BYTES:
                 raise too_large
-        return content
+        return _Content(content)
 
     def _load(self, content: BinaryIO) -> dict[tuple[str, int], Topic]:
         unfinished = _unfinished_bytes(content)
