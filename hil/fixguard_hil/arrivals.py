@@ -8,11 +8,10 @@ from numpy.typing import NDArray
 
 from fixguard.observations import L1_WAVELENGTH_M
 from fixguard_hil.constellation import Sky
-from fixguard_hil.epochs import EPOCH_S
+from fixguard_hil.epochs import EPOCH_MS, EPOCH_S
 from fixguard_hil.gps.orbits import Floats
 
-STEP_S = EPOCH_S
-STEP_MS = round(STEP_S * 1000)
+STEP_S, STEP_MS = EPOCH_S, EPOCH_MS
 DIRECT, REFLECTED, COUNTERFEIT = range(3)
 RAD_PER_M = 2 * np.pi / L1_WAVELENGTH_M
 

@@ -8,12 +8,12 @@ from functools import cache
 import numpy as np
 
 from fixguard.errors import FixguardError
-from fixguard.observations import Records
+from fixguard.observations import WEEK_S, Records
 from fixguard_hil.gps.atmosphere import Ionosphere
 from fixguard_hil.gps.earth import enu_axes, to_ecef
 from fixguard_hil.gps.message import as_broadcast
-from fixguard_hil.gps.navigation_file import GPS_EPOCH, nearest, read_navigation
-from fixguard_hil.gps.orbits import EPHEMERIS, GRAVITY_M3_S2, WEEK_S, Floats, sightings
+from fixguard_hil.gps.navigation_file import nearest, read_navigation
+from fixguard_hil.gps.orbits import EPHEMERIS, GPS_EPOCH, GRAVITY_M3_S2, Floats, sightings
 from fixguard_hil.gps.solver import MASK_RAD
 from fixguard_hil.scenario import Scenario
 
@@ -83,10 +83,12 @@ def find_sky(scenario: Scenario, rng: np.random.Generator) -> Sky:
     week, tow_s = divmod(start_s, WEEK_S)
     place = math.radians(scenario.latitude_deg), math.radians(scenario.longitude_deg)
     site_m = np.array(to_ecef(*place, scenario.height_m))
-    ends_s = tow_s + np.array([0, scenario.duration_s])
+    ends_s = tow_s + np.array([0.0, scenario.duration_s])
     elevation_rad = sightings(orbits, ends_s, site_m, ionosphere)["elevation_rad"]
     order = np.argsort(-elevation_rad.sum(axis=1))
     seen = order[elevation_rad[order].max(axis=1) > MASK_RAD]
     if not len(seen):
         raise FixguardError(f"{scenario.ephemeris}: none of its satellites is over the horizon")
-    return Sky(orbits[seen], ionosphere, int(week), tow_s, site_m, np.array(enu_axes(*place)))
+    return Sky(
+        orbits[seen], ionosphere, int(week), float(tow_s), site_m, np.array(enu_axes(*place))
+    )

@@ -9,11 +9,11 @@ from numba import njit
 from numpy.typing import NDArray
 
 from fixguard.errors import FixguardError
-from fixguard.observations import L1_WAVELENGTH_M, Records
+from fixguard.observations import CHIP_RATE_HZ, L1_WAVELENGTH_M, WEEK_S, Records
 from fixguard_hil.arrivals import COUNTERFEIT, RAD_PER_M, STEP_MS, STEP_S
 from fixguard_hil.epochs import PROMPT, TAP_SPACING_CHIPS, TAPS, Epochs
-from fixguard_hil.gps.codes import CHIP_M, CHIP_RATE_HZ, PRNS
-from fixguard_hil.gps.orbits import EPHEMERIS, WEEK_S, Floats
+from fixguard_hil.gps.codes import CHIP_M, PRNS
+from fixguard_hil.gps.orbits import EPHEMERIS, Floats
 from fixguard_hil.gps.solver import solve
 from fixguard_hil.propagation import crosstalk, propagate, signal_power_hz
 from fixguard_hil.receiver import loops

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from fixguard.observations import LIGHT_M_S, Records
+from fixguard.observations import CHIP_RATE_HZ, LIGHT_M_S, Records
 from fixguard.readers.gnss_sdr import RECORD, SAMPLES
 from fixguard_hil import dump_tracking
 from fixguard_hil.arrivals import STEP_S, Arrivals
-from fixguard_hil.gps.codes import CHIP_RATE_HZ
 from fixguard_hil.gps.orbits import Floats
 from fixguard_hil.propagation import crosstalk, propagate, signal_power_hz
 from fixguard_hil.scenario import Receiver, Scenario

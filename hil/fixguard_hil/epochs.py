@@ -6,7 +6,8 @@ import numpy as np
 
 from fixguard.observations import Records
 
-EPOCH_S = 0.02
+EPOCH_MS = 20
+EPOCH_S = EPOCH_MS / 1000
 TAPS = 11
 PROMPT = TAPS // 2
 TAP_SPACING_CHIPS = 0.2

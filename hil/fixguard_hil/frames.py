@@ -9,14 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fixguard._core import lib
-from fixguard.observations import LIGHT_M_S, Records, System, join, put
+from fixguard.observations import LIGHT_M_S, WEEK_MS, Records, System, join, put
 from fixguard_hil.epochs import EPOCH_S, TAPS, Epochs
 from fixguard_hil.ublox.framing import interleave, pack
 
-WEEK_MS = 604_800_000
-RMS_COUNTS = (
-    16_384  # Taps are sent over the samples' RMS, which frees them of the front end's gain.
-)
+# Taps are sent over the samples' RMS, which frees them of the front end's gain.
+RMS_COUNTS = 16_384
 NOT_SEARCHED = -128
 HEAD = np.dtype(
     [

@@ -28,8 +28,7 @@ from fixguard.observations import (
 from fixguard.readers.autopilot import NO_REPORTS, NO_SIGNALS
 from fixguard.verdict import State
 from fixguard_hil.gps.codes import CHIP_M
-
-Values = NDArray[np.float64]
+from fixguard_hil.gps.orbits import Floats
 
 WITHIN_S = 10.0
 PAST_S = 30.0  # All that the motion checks remember.
@@ -144,7 +143,7 @@ def excerpt(batches: Iterable[Batch], from_s: float, to_s: float) -> Batch:
     return Batch(joined, join(signals, SIGNAL))
 
 
-def _peak(chips: Values) -> Values:
+def _peak(chips: Floats) -> Floats:
     return (1 - np.abs(chips)).clip(0)
 
 
@@ -219,7 +218,7 @@ class Takeover:
         self,
         now: Records,
         past: Records,
-        elapsed_s: Values,
+        elapsed_s: Floats,
         over_db: float,
         rng: np.random.Generator,
     ) -> Records:
@@ -231,10 +230,10 @@ class Takeover:
         sides = float(np.median(past["early"]) + np.median(past["late"])) / 2
         spacing = min(max(1 - sides / prompt, 0.05), 0.5) if prompt else 0.1
 
-        def magnitude(chips: Values, coherence: float = 1.0) -> Values:
+        def magnitude(chips: Floats, coherence: float = 1.0) -> Floats:
             real, false = _peak(chips), amplitude * _peak(chips - apart)
             power = real**2 + false**2 + 2 * real * false * np.cos(phase) * coherence
-            size: Values = np.sqrt(power.clip(1e-2))
+            size: Floats = np.sqrt(power.clip(1e-2))
             return size
 
         # Over a second, which the code loop and C/N0 take to respond, a quick beat averages out.

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fixguard.observations import LIGHT_M_S
+from fixguard.observations import CHIP_RATE_HZ, LIGHT_M_S
 from fixguard_hil.arrivals import (
     DIRECT,
     REFLECTED,
@@ -17,7 +17,7 @@ from fixguard_hil.arrivals import (
 )
 from fixguard_hil.attack import counterfeit
 from fixguard_hil.constellation import find_sky
-from fixguard_hil.gps.codes import CHIP_M, CHIP_RATE_HZ
+from fixguard_hil.gps.codes import CHIP_M
 from fixguard_hil.gps.orbits import Floats, sightings
 from fixguard_hil.scenario import (
     Banking,

@@ -18,10 +18,10 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from fixguard.observations import L1_WAVELENGTH_M, LIGHT_M_S
+from fixguard.observations import CHIP_RATE_HZ, L1_WAVELENGTH_M, LIGHT_M_S
 from fixguard_hil.arrivals import COUNTERFEIT, STEP_MS, STEP_S, Arrivals
 from fixguard_hil.gps import message
-from fixguard_hil.gps.codes import CHIP_RATE_HZ, CHIPS, ca_codes
+from fixguard_hil.gps.codes import CHIPS, ca_codes
 from fixguard_hil.gps.orbits import Floats
 from fixguard_hil.propagation import signal_power_hz
 from fixguard_hil.scenario import Receiver

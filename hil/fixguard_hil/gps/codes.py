@@ -5,10 +5,9 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from fixguard.observations import L1_HZ, LIGHT_M_S
+from fixguard.observations import CHIP_RATE_HZ, L1_HZ, LIGHT_M_S
 
 CHIPS = 1023
-CHIP_RATE_HZ = 1_023_000.0
 CHIP_M = LIGHT_M_S / CHIP_RATE_HZ
 CYCLES_PER_CHIP = L1_HZ / CHIP_RATE_HZ
 PRNS = 32

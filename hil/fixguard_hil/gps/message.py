@@ -7,15 +7,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fixguard.observations import Records
+from fixguard.observations import WEEK_S, Records
 from fixguard_hil.gps.atmosphere import Ionosphere
-from fixguard_hil.gps.orbits import EPHEMERIS, WEEK_S
+from fixguard_hil.gps.codes import PRNS
+from fixguard_hil.gps.orbits import EPHEMERIS
 
 SUBFRAME_S = 6
 SUBFRAME_BITS = 300
 WORD_BITS = 30
 DATA_BITS = 240
-SUBFRAMES_A_WEEK = int(WEEK_S) // SUBFRAME_S
+SUBFRAMES_A_WEEK = WEEK_S // SUBFRAME_S
 PREAMBLE = 0x8B
 FIRST_WEEK = 1650  # The message counts weeks modulo 1024: this reads them as 2011 to 2031.
 LEAP_S = 18
@@ -176,7 +177,7 @@ def start_tow_s(data: int) -> int:
 class Broadcast:
     """What the satellites have told a receiver so far."""
 
-    orbits: Records = field(default_factory=lambda: np.zeros(33, EPHEMERIS))  # By PRN.
+    orbits: Records = field(default_factory=lambda: np.zeros(PRNS + 1, EPHEMERIS))  # By PRN.
     ionosphere: Ionosphere = field(default_factory=lambda: np.zeros(8))
     week: int = 0
     _subframes: dict[tuple[int, int], int] = field(default_factory=dict)

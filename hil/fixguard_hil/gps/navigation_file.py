@@ -6,13 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from fixguard.errors import FixguardError
-from fixguard.observations import Records
+from fixguard.observations import WEEK_S, Records
 from fixguard.readers.recording import Source
 from fixguard_hil.gps.atmosphere import Ionosphere
 from fixguard_hil.gps.codes import PRNS
-from fixguard_hil.gps.orbits import EPHEMERIS, WEEK_S, since_s
+from fixguard_hil.gps.orbits import EPHEMERIS, GPS_EPOCH, since_s
 
-GPS_EPOCH = datetime(1980, 1, 6)
 MAX_BYTES = 64 << 20  # A day of every constellation takes a sixth of this.
 VALID_S = 4 * 3600.0  # Twice as far from its reference time as an ephemeris is meant to be used.
 GPS_MODEL = ("GPSA", "GPSB")

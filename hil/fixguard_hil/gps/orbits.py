@@ -1,13 +1,14 @@
 """Broadcast ephemerides, and where they put a satellite (IS-GPS-200 table 20-IV)."""
 
 import math
+from datetime import datetime
 
 import numpy as np
 from numba import njit
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from fixguard.observations import LIGHT_M_S, Records
+from fixguard.observations import LIGHT_M_S, WEEK_S, Records
 from fixguard_hil.gps.atmosphere import Ionosphere, ionosphere_m, troposphere_m
 from fixguard_hil.gps.earth import (
     EARTH_RATE_RAD_S,
@@ -20,7 +21,7 @@ from fixguard_hil.gps.earth import (
 
 Floats = NDArray[np.float64]
 
-WEEK_S = 604_800.0
+GPS_EPOCH = datetime(1980, 1, 6)
 GRAVITY_M3_S2 = 3.986005e14
 RELATIVITY_S_SQRT_M = -4.442807633e-10
 

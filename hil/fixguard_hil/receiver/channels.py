@@ -7,9 +7,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from fixguard.observations import L1_HZ, L1_WAVELENGTH_M, LIGHT_M_S, Records
+from fixguard.observations import CHIP_RATE_HZ, L1_HZ, L1_WAVELENGTH_M, LIGHT_M_S, Records
 from fixguard_hil.epochs import EPOCH_S, PROMPT, TAPS, Epochs
-from fixguard_hil.gps.codes import CHIP_RATE_HZ
 from fixguard_hil.receiver import loops
 from fixguard_hil.receiver.correlator import (
     REPLICA,

@@ -15,8 +15,9 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from fixguard.observations import CHIP_RATE_HZ
 from fixguard_hil.epochs import PROMPT, TAP_OFFSETS_CHIPS, TAPS
-from fixguard_hil.gps.codes import CHIP_RATE_HZ, CHIPS, PRNS, ca_codes
+from fixguard_hil.gps.codes import CHIPS, PRNS, ca_codes
 from fixguard_hil.receiver.front_end import Block, Singles
 from fixguard_hil.receiver.lanes import LANES, aligned_zeros, load, spread, store, times
 

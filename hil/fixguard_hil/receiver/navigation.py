@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fixguard.observations import LIGHT_M_S, Records
+from fixguard.observations import LIGHT_M_S, WEEK_MS, Records
 from fixguard_hil.epochs import Epochs
-from fixguard_hil.frames import WEEK_MS
 from fixguard_hil.gps.message import (
     NUMBER,
     PREAMBLE,

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fixguard.observations import L1_HZ
+from fixguard.observations import CHIP_RATE_HZ, L1_HZ
 from fixguard_hil.epochs import PROMPT, TAP_OFFSETS_CHIPS, TAP_SPACING_CHIPS
-from fixguard_hil.gps.codes import CHIP_RATE_HZ, CHIPS, ca_codes
+from fixguard_hil.gps.codes import CHIPS, ca_codes
 from fixguard_hil.gps.orbits import Floats
 from fixguard_hil.receiver.correlator import correlate
 from fixguard_hil.receiver.front_end import BLOCK_S, Block

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from fixguard_hil.gps.codes import CHIP_RATE_HZ, PRNS
+from fixguard.observations import CHIP_RATE_HZ
+from fixguard_hil.gps.codes import PRNS
 from fixguard_hil.receiver.front_end import Block
 from fixguard_hil.receiver.oscillator import Oscillator
 from fixguard_hil.receiver.peaks import Peak, is_signal, measure

@@ -13,8 +13,10 @@ from numpy.typing import NDArray
 
 from fixguard.observations import L1_WAVELENGTH_M, LIGHT_M_S, Records
 from fixguard_hil.epochs import Epochs
+from fixguard_hil.gps.message import LEAP_S
+from fixguard_hil.gps.orbits import Floats
 from fixguard_hil.ublox.framing import Frames, interleave, pack
-from fixguard_hil.ublox.navigation import LEAP_S, Floats, Navigation, Navigator
+from fixguard_hil.ublox.navigation import Navigation, Navigator
 
 # Navigation epochs from one message to the next: what an autopilot and the detector use.
 RECORDED = {"RXM-RAWX": 1, "NAV-PVT": 1, "NAV-SAT": 5, "NAV-STATUS": 5, "NAV-DOP": 1}

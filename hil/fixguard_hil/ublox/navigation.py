@@ -7,18 +7,15 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from fixguard.observations import LIGHT_M_S, Records
-from fixguard_hil.epochs import EPOCH_S, Epochs
+from fixguard.observations import LIGHT_M_S, WEEK_MS, Records
+from fixguard_hil.epochs import EPOCH_MS, Epochs
 from fixguard_hil.gps.earth import enu_axes, to_geodetic
+from fixguard_hil.gps.message import LEAP_S
+from fixguard_hil.gps.orbits import GPS_EPOCH, Floats
 
-Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
-EPOCH_MS = round(EPOCH_S * 1000)
-WEEK_MS = 604_800_000
-LEAP_S = 18
-GPS_START = np.datetime64("1980-01-06", "ms")
 NO_DOP = 99.99
 NO_ACCURACY_M = 4e6
 # A u-blox filters its fixes: they follow its velocity, and the ranges only slowly.
@@ -87,7 +84,8 @@ class Navigation:
     @cached_property
     def utc(self) -> NDArray[np.datetime64]:
         week, tow_ms, _ = self.gps_time
-        return np.asarray(GPS_START + (week * WEEK_MS + tow_ms - LEAP_S * 1000 * self.timed))
+        since_ms = week * WEEK_MS + tow_ms - LEAP_S * 1000 * self.timed
+        return np.asarray(np.datetime64(GPS_EPOCH, "ms") + since_ms)
 
     @cached_property
     def geodetic(self) -> Floats:
