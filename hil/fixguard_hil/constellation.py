@@ -80,15 +80,13 @@ def find_sky(scenario: Scenario, rng: np.random.Generator) -> Sky:
             start_s = WEEK * WEEK_S + int(rng.integers(1, 86_400 // FRAME_S)) * FRAME_S - LEAD_S
         toe_s = start_s % WEEK_S // EPHEMERIS_S * EPHEMERIS_S + EPHEMERIS_S // 2
         orbits, ionosphere = _synthetic(toe_s), np.zeros(8)
-    week, tow_s = divmod(start_s, WEEK_S)
+    week, tow_s = divmod(float(start_s), WEEK_S)
     place = math.radians(scenario.latitude_deg), math.radians(scenario.longitude_deg)
     site_m = np.array(to_ecef(*place, scenario.height_m))
-    ends_s = tow_s + np.array([0.0, scenario.duration_s])
+    ends_s = tow_s + np.array([0, scenario.duration_s])
     elevation_rad = sightings(orbits, ends_s, site_m, ionosphere)["elevation_rad"]
     order = np.argsort(-elevation_rad.sum(axis=1))
     seen = order[elevation_rad[order].max(axis=1) > MASK_RAD]
     if not len(seen):
         raise FixguardError(f"{scenario.ephemeris}: none of its satellites is over the horizon")
-    return Sky(
-        orbits[seen], ionosphere, int(week), float(tow_s), site_m, np.array(enu_axes(*place))
-    )
+    return Sky(orbits[seen], ionosphere, int(week), tow_s, site_m, np.array(enu_axes(*place)))

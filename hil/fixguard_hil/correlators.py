@@ -192,8 +192,8 @@ class Simulator:
         self._gain = arrivals.gain / (np.sqrt(power / power[0]) if receiver.agc else 1)
         power *= 1 + rng.standard_normal(len(power)) / math.sqrt(receiver.sample_rate_hz * STEP_S)
         self._power_db = 10 * np.log10(power * self._gain**2)
-        shake = arrivals.shake.reshape(-1, STEP_MS // QUARTERS) @ np.full(STEP_MS // QUARTERS, 1.0)
-        self._shake = shake.reshape(-1, QUARTERS) / (STEP_MS // QUARTERS)
+        quarters = arrivals.shake.reshape(-1, QUARTERS, STEP_MS // QUARTERS)
+        self._shake = np.einsum("sqm->sq", quarters, dtype=np.complex128) / quarters.shape[-1]
 
     def advance(self, ecef_m: Floats) -> Epochs:
         """One more epoch for each true place of the antenna, which replaces the scenario's track.
@@ -205,9 +205,9 @@ class Simulator:
             raise FixguardError(f"the scenario ends at {self.steps * STEP_S:g} s")
         track_m = (ecef_m - arrivals.sky.site_m) @ arrivals.sky.axes.T
         span = slice(self.step + bool(self.step), self.step + len(ecef_m) + 1)
-        moved_m = (track_m if self.step else track_m[[0, *range(len(track_m))]]) - arrivals.track_m[
-            span
-        ]
+        if not self.step:  # The antenna starts where it is at the first epoch.
+            track_m = np.vstack([track_m[:1], track_m])
+        moved_m = track_m - arrivals.track_m[span]
         nearer_m = np.einsum("stk,tk->st", arrivals.direction[:, span], moved_m)
         arrivals.range_m[:, span] -= nearer_m
         arrivals.track_m[span] += moved_m

@@ -1,5 +1,7 @@
 """A scenario as GNSS-SDR's tracking dumps, which enter by the same reader as real ones."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from fixguard.observations import CHIP_RATE_HZ, LIGHT_M_S, Records
@@ -44,11 +46,10 @@ def _records(rows: Floats, gain: Floats, prn: int, record_hz: int) -> Records:
     return records
 
 
-def track(arrivals: Arrivals, receiver: Receiver, rng: np.random.Generator) -> list[Records]:
+def track(arrivals: Arrivals, receiver: Receiver, rng: np.random.Generator) -> Iterator[Records]:
     """Each channel's dump."""
     noise = arrivals.noise + crosstalk(signal_power_hz(arrivals))
     gain = arrivals.gain / (np.sqrt(noise) if receiver.agc else 1)
-    channels = []
     for row, prn in enumerate(arrivals.sky.orbits["prn"][: receiver.channels]):
         rows = dump_tracking.track(
             arrivals.range_m[row],
@@ -63,10 +64,9 @@ def track(arrivals: Arrivals, receiver: Receiver, rng: np.random.Generator) -> l
             float(receiver.dll_hz),
             rng,
         )
-        channels.append(_records(rows, gain, int(prn), receiver.record_hz))
-    return channels
+        yield _records(rows, gain, int(prn), receiver.record_hz)
 
 
 def render(scenario: Scenario, seed: int) -> list[Records]:
     rng = np.random.default_rng(seed)
-    return track(propagate(scenario, rng), scenario.receiver, rng)
+    return list(track(propagate(scenario, rng), scenario.receiver, rng))
