@@ -1,7 +1,9 @@
 #!/bin/sh
-# Installs the Debian packages that the build and the tests lack; elsewhere it names them.
+# install_packages.sh PYTHON [GOAL]
+# Installs the Debian packages that make's GOAL lacks; elsewhere it names them.
 set -eu
 python=$1
+goal=${2:-test}
 missing=
 
 need() {
@@ -18,19 +20,21 @@ need python3-venv "$python" -c 'import ensurepip'
 need python3-dev "$python" -c 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")'
 need gcc cc --version
 need libc6-dev sh -c 'echo "#include <stdio.h>" | cc -E -'
-need git git --version
 need gcc-arm-none-eabi arm-none-eabi-gcc --version
 need libnewlib-arm-none-eabi has_library arm-none-eabi-gcc libc_nano.a
-need gnss-sdr command -v gnss-sdr
-need qemu-system-arm command -v qemu-system-arm
-need cppcheck command -v cppcheck
-need g++ command -v g++
-need chromium command -v chromium
-need cmake command -v cmake
-need gcc-riscv64-unknown-elf command -v riscv64-unknown-elf-gcc
-need picolibc-riscv64-unknown-elf has_library riscv64-unknown-elf-gcc picolibc.specs
-need openocd command -v openocd
-need dfu-util command -v dfu-util
+if [ "$goal" != demo ]; then
+    need git git --version
+    need gnss-sdr command -v gnss-sdr
+    need qemu-system-arm command -v qemu-system-arm
+    need cppcheck command -v cppcheck
+    need g++ command -v g++
+    need chromium command -v chromium
+    need cmake command -v cmake
+    need gcc-riscv64-unknown-elf command -v riscv64-unknown-elf-gcc
+    need picolibc-riscv64-unknown-elf has_library riscv64-unknown-elf-gcc picolibc.specs
+    need openocd command -v openocd
+    need dfu-util command -v dfu-util
+fi
 
 if [ -n "$missing" ]; then
     if ! command -v apt-get >/dev/null; then
