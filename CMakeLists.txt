@@ -15,8 +15,9 @@ python_add_library(_core MODULE WITH_SOABI ${bindings} ${sources})
 target_include_directories(_core PRIVATE firmware/core firmware/ubx)
 set_target_properties(_core PROPERTIES C_VISIBILITY_PRESET hidden)
 if(NOT MSVC)
+  # The tests make these errors. Here, a new compiler's new warning must not stop an install.
   set_source_files_properties(${sources} PROPERTIES
-    COMPILE_OPTIONS "-std=c99;-Wall;-Wextra;-Wconversion;-Werror")
+    COMPILE_OPTIONS "-std=c99;-Wall;-Wextra;-Wconversion")
 endif()
 
 install(TARGETS _core DESTINATION fixguard)
