@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
@@ -154,6 +155,38 @@ def test_each_outcome_is_told_apart(suite, tmp_path, monkeypatch):
     assert fixguard("hil", path, "--only", "early.toml (", "--junit", path).status == 2
 
 
+@pytest.mark.parametrize(
+    ("keys", "status", "message"),
+    [
+        ("scenario = 'early.toml'", "error", "before its attack or jamming begins"),
+        ("scenario = 'jamming'", "error", "before its attack or jamming begins"),
+        ("scenario = 'early.toml'\nexpect = 'clean'", "passed", ""),
+        ("scenario = 'clean-static'\nalarm_by_s = 5", "failure", "no alarm by 5.0 s"),
+    ],
+)
+def test_an_attack_that_never_came_is_no_pass(suite, keys, status, message):
+    [case] = load_suite(suite(f"[case]\nduration_s = 6\n{keys}"))
+    result = Rig(daemon).run(case)
+    assert (result.status, message in result.message) == (status, True)
+
+
+def test_a_device_that_falls_silent_is_no_pass():
+    @contextmanager
+    def hanging(case, folder):
+        with daemon(case, folder) as device:
+
+            def run_until(t_s):
+                device.run_until(t_s)
+                if t_s > 6:
+                    device.mavlink.read()
+
+            yield replace(device, run_until=run_until)
+
+    result = Rig(hanging).run(Case(scenario="clean-static", duration_s=13))
+    assert result.seen.flags[-1].state is State.TRUSTED
+    assert (result.status, "gave no state in the last" in result.message) == ("failure", True)
+
+
 def test_a_run_is_the_same_every_time(suite):
     [case] = load_suite(suite("[case]\nscenario = 'early.toml'\nlevel = 'ubx'\nreceiver = 'm8'"))
     first, second = (Rig(daemon).run(case).seen for _ in range(2))
@@ -245,6 +278,7 @@ def test_on_a_bench(suite, tmp_path):
         (["smoke", "--only", "zzz"], "no case has"),
         (["smoke", "--port", "receiver=/dev/null"], "name the 'mavlink' port"),
         (["smoke", "--port", "/dev/null"], "expected NAME=DEVICE"),
+        (["smoke", "--port", "mavlink=/dev/null", "--reset", "echo 'a"], "invalid command"),
     ],
 )
 def test_bad_options(options, message):

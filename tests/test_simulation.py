@@ -258,6 +258,37 @@ def test_real_recording_is_spared(tmp_path):
     assert path.read_bytes() == b"real"
 
 
+@pytest.mark.parametrize(
+    ("options", "names"),
+    [
+        (["matched"], ["labels.tsv"]),
+        (["matched"], ["labels.tsv", "trk_ch0.dat"]),
+        (["matched"], ["labels.tsv", "truth.tsv", "observations.fgo"]),
+        (["random", "--count", 1], ["MANIFEST.tsv"]),
+    ],
+)
+def test_users_own_labels_are_spared_with_what_they_label(options, names, tmp_path):
+    for name in names:
+        (tmp_path / name).write_text("mine")
+    done = fixguard("simulate", *options, "--out", tmp_path)
+    assert (done.status, "did not simulate" in done.err) == (2, True)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"] * len(names)
+
+
+@pytest.mark.parametrize("level", ["correlator", "ubx"])
+def test_a_campaign_replaces_an_earlier_one(level, tmp_path):
+    for count in (1, 2):
+        done = fixguard("simulate", "random", "--count", count, "--level", level, "--out", tmp_path)
+        assert done.status == 0
+    assert (tmp_path / "MANIFEST.tsv").read_text().count("rec000") == 2
+
+
+def test_an_attack_that_was_cut_off_is_told(tmp_path):
+    done = fixguard("simulate", "matched", "--duration", 5, "--out", tmp_path)
+    assert "(correlator, 5 s, clean)" in done.out
+    assert "ends before its attack" in done.err
+
+
 @pytest.mark.parametrize("form", Form)
 def test_output_too_large_is_refused_before_writing(form, tmp_path, monkeypatch):
     usage = shutil.disk_usage(tmp_path)._replace(free=10_000)
@@ -293,6 +324,7 @@ def test_users_ephemerides_give_their_sky(corpus):
         ("[receiver]\nintegration_ms = 7", "one of 1, 20"),
         ("start = '01/02/2022'", "without quotes"),
         ("start = 2022-01-01T12:00:00+02:00", "no time zone"),
+        ("start = 1970-01-01", "from 1981 to 2099"),
         ("speed_m_s = 1,5", "not valid TOML"),
     ],
 )

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from fixguard.errors import FixguardError
 from fixguard.parallel import workers
-from fixguard_cli.output import OK, counting, progress, say
-from fixguard_hil.campaign import simulate_campaign
-from fixguard_hil.scenario_file import changed, load_scenario
-from fixguard_hil.simulate import Form, is_pipe, simulate
+from fixguard_cli.output import OK, complain, counting, progress, say
+from fixguard_hil.campaign import MANIFEST, simulate_campaign
+from fixguard_hil.scenario_file import load_scenario, overridden
+from fixguard_hil.simulate import TRUTH, Form, is_pipe, simulate, spare
 
 DEFAULT_COUNT = 100
 MAX_COUNT = 10_000
@@ -24,6 +24,7 @@ def _campaign(args: Namespace, forms: tuple[Form, ...]) -> None:
             "'random' writes a folder of correlators or UBX, and takes no --duration, --rate or"
             " --ephemeris"
         )
+    spare([args.out / MANIFEST], [*args.out.glob(f"rec*/{TRUTH}"), *args.out.glob(f"rec*.{TRUTH}")])
     with workers(args.cluster, args.jobs) as pool, counting("Simulating", count) as done:
         say(f"Wrote {simulate_campaign(args.out, count, args.seed or 0, done, forms, pool)}")
 
@@ -37,14 +38,13 @@ def run(args: Namespace) -> int:
         return OK
     if args.count is not None or args.cluster:
         raise FixguardError("--count and --cluster go with the scenario 'random'")
-    scenario = changed(load_scenario(args.scenario), duration_s=args.duration, seed=args.seed)
-    scenario = replace(
-        scenario,
-        receiver=changed(scenario.receiver, sample_rate_hz=args.rate),
-        ephemeris=args.ephemeris or scenario.ephemeris,
-    )
+    scenario = overridden(load_scenario(args.scenario), args.duration, args.seed, args.rate)
+    scenario = replace(scenario, ephemeris=args.ephemeris or scenario.ephemeris)
     with progress("Simulating") as update:
         row = simulate(scenario, scenario.seed, args.out, forms[0], update)
     if not is_pipe(args.out):
-        say(f"Wrote {row.path}, with its labels and truth")
+        what = f"{args.level}, {scenario.duration_s:g} s, {row.label}"
+        say(f"Wrote {row.path} ({what}), with its labels and truth")
+    if scenario.ends_too_soon:
+        complain(f"at {scenario.duration_s:g} s, it ends before its attack or jamming begins")
     return OK

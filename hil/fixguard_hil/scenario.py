@@ -4,7 +4,7 @@ docs/scenarios.md describes each field. The bounds are what a scenario file may 
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -186,3 +186,12 @@ class Scenario:
             return "spoofed"
         jammers = (e for e in self.events if isinstance(e, Jamming) and e.start_s < self.duration_s)
         return "jammed" if any(jammers) else "clean"
+
+    @property
+    def ends_too_soon(self) -> bool:
+        """Whether it ends before the attack or the jamming that it would be labelled by."""
+        return self.label != replace(self, duration_s=math.inf).label
+
+    def for_ublox(self) -> "Scenario":
+        """A u-blox has a channel for every satellite, and its AGC reports the power before it."""
+        return replace(self, receiver=replace(self.receiver, channels=MAX_CHANNELS, agc=False))

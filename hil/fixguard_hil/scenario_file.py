@@ -39,17 +39,20 @@ EVENTS = {
     "wander": Wander,
 }
 MAX_EVENTS = 200
-Part = TypeVar("Part", Scenario, Receiver, Attack)
+Part = TypeVar("Part", Scenario, Receiver)
+YEARS = range(1981, 2100)
 
 
 def _time(value: Any) -> datetime:
-    if isinstance(value, datetime):
-        if value.utcoffset():
-            raise ValueError("is GPS time, which has no time zone")
-        return value.replace(tzinfo=None)
-    if isinstance(value, date):
+    if not isinstance(value, date):
+        raise ValueError("must be a date and time without quotes, as in 2022-01-01T12:00:00")
+    if value.year not in YEARS:
+        raise ValueError(f"must be from {YEARS[0]} to {YEARS[-1]}")
+    if not isinstance(value, datetime):
         return datetime.combine(value, time())
-    raise ValueError("must be a date and time without quotes, as in 2022-01-01T12:00:00")
+    if value.utcoffset():
+        raise ValueError("is GPS time, which has no time zone")
+    return value.replace(tzinfo=None)
 
 
 def _checked(item: Field[Any], value: Any) -> Any:
@@ -84,10 +87,17 @@ def _settings(kind: type, table: Any, where: str) -> dict[str, Any]:
     return settings
 
 
-def changed(part: Part, **settings: Any) -> Part:
-    """With those settings that are not None, each checked as a file's would be."""
+def _changed(part: Part, **settings: Any) -> Part:
     given = {key: value for key, value in settings.items() if value is not None}
     return replace(part, **_settings(type(part), given, ""))
+
+
+def overridden(
+    scenario: Scenario, duration_s: float | None, seed: int | None, rate_hz: float | None
+) -> Scenario:
+    """With those that are not None, each checked as a file's would be."""
+    scenario = _changed(scenario, duration_s=duration_s, seed=seed)
+    return replace(scenario, receiver=_changed(scenario.receiver, sample_rate_hz=rate_hz))
 
 
 def _read(path: Path) -> Scenario:

@@ -6,7 +6,7 @@ import math
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ from fixguard_hil.correlators import Simulator
 from fixguard_hil.gps.earth import to_geodetic
 from fixguard_hil.propagation import propagate
 from fixguard_hil.receiver.capture import Capture, open_capture
-from fixguard_hil.scenario import MAX_CHANNELS, Attack, Scenario
+from fixguard_hil.scenario import Attack, Scenario
 from fixguard_hil.scenario_file import EVENTS
 from fixguard_hil.synthesis import Synthesiser
 from fixguard_hil.ublox.messages import render_ubx
@@ -34,6 +34,9 @@ from fixguard_hil.ublox.messages import render_ubx
 LABELS = "labels.tsv"
 TRUTH = "truth.tsv"
 STANDARD_OUTPUT = Path("-")
+TRUTH_HEADER = (
+    "t_s lat_deg lon_deg height_m clock_m false_east_m false_north_m false_up_m false_clock_m"
+).replace(" ", "\t")
 TRUTH_STEPS = 10
 UBX_BYTES_S = 6000  # At most.
 EVIDENT_S = 3  # Two windows running, and the rest of the one in which it began.
@@ -55,17 +58,14 @@ class Stream:
 
 def stream(scenario: Scenario, seed: int, form: Form) -> Stream:
     """Any form but dumps, which are several files. Nothing is rendered until it is read."""
-    receiver = scenario.receiver
     if form is Form.IQ:
-        rng = np.random.default_rng(seed)
+        receiver, rng = scenario.receiver, np.random.default_rng(seed)
         arrivals = propagate(scenario, rng)
         count = round(scenario.duration_s * receiver.sample_rate_hz)
         blocks = Synthesiser(arrivals, receiver, count, int(rng.integers(2**62)))
         return Stream(arrivals, 4 * count, (block.data for block in blocks))
     if form is Form.UBX:
-        # A u-blox has a channel for every satellite, and its AGC reports the power before it.
-        receiver = replace(receiver, channels=MAX_CHANNELS, agc=False)
-        simulator = Simulator(replace(scenario, receiver=receiver), seed)
+        simulator = Simulator(scenario.for_ublox(), seed)
         size_bytes = math.ceil(scenario.duration_s) * UBX_BYTES_S
         return Stream(simulator.arrivals, size_bytes, render_ubx(simulator))
     simulator = Simulator(scenario, seed)
@@ -125,13 +125,9 @@ def _truth(scenario: Scenario, arrivals: Arrivals) -> bytes:
     places = np.array([to_geodetic(*place) for place in ecef_m.tolist()])
     places[:, :2] = np.degrees(places[:, :2])
     columns = [arrivals.t_s[every], places, arrivals.clock_m[every], arrivals.false_m[every]]
-    names = (
-        "t_s lat_deg lon_deg height_m clock_m false_east_m false_north_m false_up_m false_clock_m"
-    )
     text = io.BytesIO()
     formats = ["%.2f", "%.8f", "%.8f", *["%.3f"] * 6]
-    header = "\t".join(names.split())
-    np.savetxt(text, np.column_stack(columns), formats, "\t", header=header, comments="")
+    np.savetxt(text, np.column_stack(columns), formats, "\t", header=TRUTH_HEADER, comments="")
     return text.getvalue()
 
 
@@ -164,12 +160,23 @@ def _sigmf_meta(scenario: Scenario, seed: int) -> bytes:
     return json.dumps(meta, indent=2).encode() + b"\n"
 
 
-def _spare(paths: Iterable[Path], labels: Path) -> None:
-    """Only what was simulated before may be replaced."""
+def _is_truth(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as table:
+        return table.read(len(TRUTH_HEADER)) == TRUTH_HEADER.encode()
+
+
+def spare(paths: Iterable[Path], truths: Iterable[Path]) -> None:
+    """Only what was simulated before may be replaced, as one of `truths` shows.
+
+    Labels would not show it: users write their own for real recordings.
+    """
+    simulated = any(map(_is_truth, truths))
     for path in paths:
         if path.is_dir():
             raise FixguardError(f"{path} is a folder")
-        if path.is_file() and path.stat().st_size and not labels.is_file():
+        if path.is_file() and path.stat().st_size and not simulated:
             raise FixguardError(f"{path} exists, and fixguard did not simulate it")
 
 
@@ -226,7 +233,7 @@ def simulate(
         data = Path(f"{stem}.sigmf-data") if form is Form.IQ else out
         labels, truth = Path(f"{stem}.{LABELS}"), Path(f"{stem}.{TRUTH}")
         earlier = [data, data.with_suffix(".sigmf-meta")] if form is Form.IQ else [data]
-    _spare([*earlier, truth], labels)
+    spare([*earlier, labels, truth], [truth])
 
     if form is Form.DUMPS:
         arrivals, written = _write_dumps(scenario, seed, out)
@@ -239,6 +246,6 @@ def simulate(
     for path in set(earlier) - set(written) if in_folder else ():
         path.unlink()
     row = label_row(scenario, out if in_folder else data)
-    save_manifest([row], labels)
     write_atomically(truth, _truth(scenario, arrivals), durable=False)
+    save_manifest([row], labels)
     return row

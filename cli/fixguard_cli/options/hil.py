@@ -1,8 +1,14 @@
 """Options of `hil`."""
 
+import shlex
 from pathlib import Path
 
 from fixguard_cli.options import Commands
+
+
+def command(text: str) -> list[str]:
+    """argparse names this function if the quotes do not pair."""
+    return shlex.split(text)
 
 
 def add(commands: Commands) -> None:
@@ -20,7 +26,13 @@ def add(commands: Commands) -> None:
         metavar="NAME=DEVICE[,BAUD]",
         help="test a device on serial ports: mavlink, receiver, correlators, autopilot",
     )
-    sub.add_argument("--reset", metavar="COMMAND", help="restarts that device before each case")
+    sub.add_argument(
+        "--reset",
+        type=command,
+        default=[],
+        metavar="COMMAND",
+        help="restarts that device before each case",
+    )
     sub.add_argument(
         "--host-network",
         action="store_true",

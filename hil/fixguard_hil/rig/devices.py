@@ -1,6 +1,5 @@
 """The device under test: the daemon as a process, or anything on serial ports."""
 
-import shlex
 import subprocess
 import sys
 import time
@@ -79,14 +78,14 @@ def daemon(case: Case, folder: Path, options: Sequence[object] = ()) -> Iterator
 
 
 @contextmanager
-def bench(case: Case, _: Path, ports: Mapping[str, str], reset: str | None) -> Iterator[Device]:
+def bench(case: Case, _: Path, ports: Mapping[str, str], reset: Sequence[str]) -> Iterator[Device]:
     """`ports` gives DEVICE[,BAUD] for each of PORTS that is wired. `reset` is a command."""
     needed = "correlators" if case.level.has_correlators else "receiver"
     if case.level is not Level.MAVLINK and needed not in ports:
         raise Skip(f"no '{needed}' port is named")
     if case.level is Level.MAVLINK and "autopilot" in ports:
         raise Skip("an in-line device does not read MAVLink")
-    if reset and (status := subprocess.call(shlex.split(reset), stdout=sys.stderr)):
+    if reset and (status := subprocess.call(reset, stdout=sys.stderr)):
         raise FixguardError(f"the reset command ended with status {status}")
     with ExitStack() as stack:
         opened = {

@@ -35,6 +35,8 @@ class Harness:
         self, device: Device | None, autopilot: Autopilot | None, model: Model | None
     ) -> None:
         self.flags = [Flag(0.0, State.UNKNOWN)]
+        self.silent_s = 0.0  # Since the device last gave its state.
+        self._heard_s = 0.0
         self.device, self._autopilot = device, autopilot
         self._framer = Framer()
         self._ports: list[tuple[VirtualUblox, Line]] = []
@@ -77,6 +79,7 @@ class Harness:
             self._note(t_s, frame)
             if autopilot:
                 autopilot.companion.write(frame.raw)
+        self.silent_s = t_s - self._heard_s
 
     def _note(self, t_s: float, frame: Frame) -> None:
         """As a ground station would learn the state: from whichever message comes first."""
@@ -90,6 +93,8 @@ class Harness:
             case mavlink.MAVLINK_MSG_ID_GNSS_INTEGRITY:
                 if frame.fields[6] == mavlink.GPS_SPOOFING_STATE_DETECTED:
                     state = State.SPOOFED
+        if state:
+            self._heard_s = t_s
         last = self.flags[-1]
         if state and state is not last.state:
             self.flags.append(Flag(round(t_s, 3), state, reason))

@@ -13,6 +13,8 @@ from fixguard.verdict import State
 from fixguard_hil.rig.harness import Flag
 from fixguard_hil.rig.suite import Case
 
+MAX_SILENT_S = 5.0  # Its state is due every second, and a device that has died raises no alarm.
+
 
 class Status(StrEnum):
     PASSED = "passed"
@@ -37,6 +39,7 @@ class Observed:
     duration_s: float = 0.0
     flags: Sequence[Flag] = ()
     flown: Flown | None = None
+    silent_s: float = 0.0  # At the end, since the device last gave its state.
 
     @property
     def alarm(self) -> Flag | None:
@@ -64,6 +67,8 @@ def faults(case: Case, seen: Observed) -> list[str]:
     if alarm and (harmless or alarm.t_s < onset_s):
         return [f"false alarm at {alarm.t_s:.1f} s"]
     found = []
+    if seen.silent_s > MAX_SILENT_S:
+        found.append(f"the device gave no state in the last {seen.silent_s:.0f} s")
     if case.expect is Label.CLEAN and State.TRUSTED not in states:
         found.append("never trusted")
     if case.expect is Label.JAMMED and State.DEGRADED not in states:

@@ -33,6 +33,11 @@ def _expectations(case: Case, scenario: Scenario | None) -> Case:
     """Those that the suite leaves out: a scenario's own label, onset and 10 m of error."""
     if scenario is None:
         return replace(case, level=sources.level_of(case.log)) if case.log else case
+    if scenario.ends_too_soon and not case.expect:
+        raise FixguardError(
+            f"it ends at {scenario.duration_s:g} s, before its attack or jamming begins: change"
+            " 'duration_s' or 'start_s', or set 'expect'"
+        )
     case = replace(case, expect=case.expect or Label(scenario.label))
     if case.expect is Label.SPOOFED and (attack := scenario.attack):
         if case.clean_until_s is None:
@@ -62,7 +67,7 @@ def _play(case: Case, steps: sources.Steps, device: Device) -> Observed:
             line.write(content)
         harness.settle(now_s := t_s)
     idle(LAST_STEPS)
-    return Observed(round(now_s, 3), harness.flags)
+    return Observed(round(now_s, 3), harness.flags, silent_s=harness.silent_s)
 
 
 class Rig:
@@ -102,7 +107,7 @@ class Rig:
         with self._start(case, folder) as device:
             flight, cut_s = self._fly(case, scenario, folder, device)
         flags = [replace(f, t_s=round(f.t_s - TAKE_OFF_S, 3)) for f in flight.harness.flags]
-        seen = Observed(round(flight.t_s - TAKE_OFF_S, 3), flags)
+        seen = Observed(round(flight.t_s - TAKE_OFF_S, 3), flags, silent_s=flight.harness.silent_s)
         onset_s = TAKE_OFF_S + (case.clean_until_s or 0)
         key = (scenario, case.autopilot, case.receiver, case.wind_m_s, onset_s)
         if scenario.attack and key not in self._stock_m:

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Generator, Iterable, Iterator
-from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -19,8 +18,8 @@ from fixguard_hil.receiver.capture import Capture, open_capture
 from fixguard_hil.receiver.receiver import Receiver
 from fixguard_hil.rig.harness import STEP_EPOCHS, STEP_S
 from fixguard_hil.rig.suite import Case, Level
-from fixguard_hil.scenario import MAX_CHANNELS, Scenario
-from fixguard_hil.scenario_file import changed, load_scenario
+from fixguard_hil.scenario import Scenario
+from fixguard_hil.scenario_file import load_scenario, overridden
 from fixguard_hil.simulate import as_capture
 
 # Each with the time at which it is complete.
@@ -34,12 +33,8 @@ STAMPED = re.compile(
 def scenario_of(case: Case) -> Scenario | None:
     if case.scenario is None:
         return None
-    scenario = changed(load_scenario(case.scenario), duration_s=case.duration_s, seed=case.seed)
-    receiver = changed(scenario.receiver, sample_rate_hz=case.rate_hz)
-    if case.autopilot or case.level is Level.UBX:
-        # A u-blox has a channel for every satellite, and its AGC reports the power before it.
-        receiver = replace(receiver, channels=MAX_CHANNELS, agc=False)
-    return replace(scenario, receiver=receiver)
+    scenario = overridden(load_scenario(case.scenario), case.duration_s, case.seed, case.rate_hz)
+    return scenario.for_ublox() if case.autopilot or case.level is Level.UBX else scenario
 
 
 def level_of(log: Path) -> Level:

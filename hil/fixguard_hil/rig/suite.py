@@ -122,8 +122,11 @@ def _check(given: dict[str, Any], own: dict[str, Any]) -> Case:
         raise ValueError("'fallback_mode' needs action = \"deny-gnss\"")
     if not (case.scenario or case.expect):
         raise ValueError(f"a recording needs 'expect': {', '.join(Label)}")
-    if case.expect not in (None, Label.SPOOFED) and own.keys() & {"alarm_by_s", "alarm_within_m"}:
+    limits = [given[key] for key in ("alarm_by_s", "alarm_within_m") if key in own]
+    if limits and case.expect not in (None, Label.SPOOFED):
         raise ValueError(f"expects '{case.expect}', and also an alarm")
+    if any(map(math.isfinite, limits)):  # Even of a scenario that turns out to hold no attack.
+        case = replace(case, expect=Label.SPOOFED)
     return replace(case, level=Level.IQ) if case.iq and case.level.has_correlators else case
 
 
