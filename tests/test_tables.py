@@ -53,8 +53,12 @@ def write_workbook(path, rows, first_row=0):
         TABLE.with_row_index("").write_csv(),
         TABLE.with_columns(note=pl.lit("fine, really")).write_csv(),
         TABLE[:100].write_csv() + TABLE[100:].write_csv(),
+        pl.concat([TABLE, TABLE.tail(1)])
+        .with_row_index("")
+        .write_csv()
+        .replace("\n2400,", "\nTotal,"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_text_as_people_save_it(text, tmp_path):
     assert_same(load(tmp_path, text))
@@ -101,6 +105,7 @@ def test_grouped_digits_read_as_the_number(tmp_path, cents, commas):
         ("title\na,label\n1,0\n\n,1\n", "line 5, column A: an empty cell"),
         ("a,b,label\n1,,0\n2,,1\n", "column B: an empty cell"),
         ("a,label\n1,0\ninf,1\n", "'inf' is not a finite"),
+        ("a,label\n1,0\n#DIV/0!,1\n2,1\n", "line 3, column A: '#DIV/0!' is not a finite"),
         ("a,label\n1,0\n2,maybe\n", "'maybe' is no label"),
         ("a,label\n1,0\n2\n", "empty cell is no label"),
         ("a,label\n1,5,0\n", "line 2: more cells"),

@@ -21,6 +21,8 @@ PARQUET_MAGIC = b"PAR1"
 WORKBOOK_MAGICS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 LABELS = ("output", "label", "class", "target", "spoofed", "attack", "y")
 LINE = "#line"  # No column's name can be this.
+CELL_ERROR = r"^#(N/A|N/V|[A-Z/0]+[!?])$"  # A spreadsheet's, such as #DIV/0!.
+TOTAL = r"(?i)^((grand )?totals?|sum):?$"
 CHANNEL = re.compile(r"(?:ch(?:an(?:nel)?)?)?_?(\d{1,3})")
 
 
@@ -144,7 +146,7 @@ def is_manifest(path: Path) -> bool:
 
 
 def read_sheet(path: Path, labels: tuple[str, ...]) -> Sheet:
-    """The header is the first row with one of `labels`. Empty rows are left out."""
+    """The header is the first row with one of `labels`. Skips empty rows, comments and a total."""
     magic = _magic(path)
     read = _read_workbook if magic in WORKBOOK_MAGICS else _read_text
     try:
@@ -163,7 +165,10 @@ def read_sheet(path: Path, labels: tuple[str, ...]) -> Sheet:
     filled = pl.any_horizontal(pl.all().exclude(LINE).is_not_null()) if frame.width else False
     frame = frame.with_row_index(LINE, header.end + 1).filter(filled)
     if frame.height and frame["0"].dtype == pl.String:
-        frame = frame.filter(~pl.col("0").str.starts_with("#").fill_null(False))
+        first = pl.col("0")
+        comment = first.str.starts_with("#") & ~first.str.contains(CELL_ERROR)
+        total = first.str.contains(TOTAL) & (pl.col(LINE) == pl.col(LINE).last())
+        frame = frame.filter(~(comment | total).fill_null(False))
     if not frame.height:
         raise FixguardError(f"{path}: the table has no rows")
     width = len(header.names)
