@@ -358,6 +358,7 @@ def test_no_frame_is_delayed_by_more_than_its_length_and_a_millisecond(board, ba
     assert len(left_us) == sizes[passed].sum()
     came_us = start_us + np.cumsum(sizes)[passed] * byte_us
     delays_us = (left_us[np.cumsum(sizes[passed]) - 1] - came_us + 1) % 2**32 - 1
+    print(f"worst delay: {delays_us.max() / byte_us:.2f} byte times")
     assert (delays_us <= sizes[passed] * byte_us + 1000).all()
     assert delays_us.max() <= 6 * byte_us + 1
 

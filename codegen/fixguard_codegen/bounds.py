@@ -5,7 +5,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -69,12 +69,12 @@ class Instruction:
 class Code:
     """An image's instructions by address, and where its functions start."""
 
-    def __init__(self, image: Image, source_name: str = "") -> None:
+    def __init__(self, listing: str, source_name: str = "") -> None:
         self.instructions: dict[int, Instruction] = {}
         self.functions: dict[int, str] = {}
         self.frames: dict[int, int] = {}  # By function, as the compiler recorded them.
         line = frame = 0
-        for text in image.listing.splitlines():
+        for text in listing.splitlines():
             if found := re.match(r" *([0-9a-f]+):\t([0-9a-f ]+)\t([a-z]\w*)\S*\s*([^;@]*)", text):
                 address, size = int(found[1], 16), len(found[2].replace(" ", "")) // 2
                 self.instructions[address] = Instruction(
@@ -90,9 +90,13 @@ class Code:
                 self.frames[frame] = max(self.frames.get(frame, 0), int(found[1]))
 
 
+# Reading the guard's listing takes a tenth of a second, and each of its handlers has a stack.
+_read_code = lru_cache(1)(Code)
+
+
 def stack_bound(image: Image, function: str) -> int:
     """Bytes, on the deepest chain of calls. Recursion and calls through pointers are refused."""
-    code = Code(image)
+    code = _read_code(image.listing)
     starts = sorted(code.functions)
     bodies: dict[int, list[Instruction]] = {start: [] for start in starts}
 
@@ -162,7 +166,7 @@ class Timing:
     """Longest paths through generated code. Every loop in `source` states its own bound."""
 
     def __init__(self, image: Image, source: Path) -> None:
-        self._code, self._symbols = Code(image, source.name), image.symbols
+        self._code, self._symbols = Code(image.listing, source.name), image.symbols
         self._loops = _source_loops(source.read_text())
 
     def instructions(self, function: str) -> int:

@@ -34,6 +34,7 @@ class Emulator:
         if counting:
             # Whole blocks, because the per-instruction hook skips the failed ones of an IT block.
             self._cpu.hook_add(unicorn.UC_HOOK_BLOCK, self._count)
+        self._painted_bytes = STACK_BYTES if counting else 0
         self._symbols = image.symbols
         self._blocks: dict[tuple[int, int], int] = {}
         self._instructions = 0
@@ -62,15 +63,15 @@ class Emulator:
         return bytes(self._cpu.mem_read(address, size))
 
     def call(self, function: str, *arguments: int) -> Call:
-        """At most four arguments, each of one word. Any that a function takes beyond are zero."""
+        """At most four arguments, each of one word. Unless `counting`, both counts are zero."""
         arm, cpu = self._arm, self._cpu
         for index, argument in enumerate(arguments):
             cpu.reg_write(arm.UC_ARM_REG_R0 + index, argument & 0xFFFF_FFFF)
         cpu.reg_write(arm.UC_ARM_REG_SP, STACK_TOP)
         cpu.reg_write(arm.UC_ARM_REG_LR, RETURN_ADDRESS | 1)
-        cpu.mem_write(STACK_TOP - STACK_BYTES, PAINT * STACK_BYTES)
+        cpu.mem_write(STACK_TOP - self._painted_bytes, PAINT * self._painted_bytes)
         self._instructions = 0
         cpu.emu_start(self._symbols[function] | 1, RETURN_ADDRESS)
-        stack = self.read(STACK_TOP - STACK_BYTES, STACK_BYTES).lstrip(PAINT)
+        stack = self.read(STACK_TOP - self._painted_bytes, self._painted_bytes).lstrip(PAINT)
         result = (cpu.reg_read(arm.UC_ARM_REG_R0) + 2**31) % 2**32 - 2**31
         return Call(result, self._instructions, len(stack))

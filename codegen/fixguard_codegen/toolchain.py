@@ -120,7 +120,8 @@ def read_image(path: Path) -> Image:
         return Image(
             {section["sh_addr"]: section.data() for section in stored},
             {symbol.name: symbol["st_value"] for symbol in symbols},
-            sum(section["sh_size"] for section in stored),
+            # In whole words, as an object file and any linker script pad them.
+            sum(-(-section["sh_size"] // 4) * 4 for section in stored),
             sum(section["sh_size"] for section in loaded if section["sh_flags"] & 1),
             _output(DISASSEMBLER, ["-d", "-l", "--dwarf=frames-interp", path]),
         )

@@ -1,4 +1,4 @@
-"""The boards that the guard runs on. This imports nothing heavy: the command line lists them."""
+"""The boards that the guard runs on."""
 
 from dataclasses import dataclass
 
@@ -12,17 +12,11 @@ class Board:
     linker_script: str
     openocd_target: str
     pyocd_target: str
-    qemu_machine: str | None = None
 
 
 BOARDS = {
     "stm32f405": Board(
-        "cortex-m4",
-        ("stm32.c", "stm32f405.c"),
-        "stm32.ld",
-        "stm32f4x",
-        "stm32f405rg",
-        "netduinoplus2",
+        "cortex-m4", ("stm32.c", "stm32f405.c"), "stm32.ld", "stm32f4x", "stm32f405rg"
     ),
     "stm32f722": Board(
         "cortex-m7", ("stm32.c", "stm32f722.c"), "stm32.ld", "stm32f7x", "stm32f722re"
