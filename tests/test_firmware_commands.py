@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from conftest import fixguard, outside
-from fixguard.model_file import checksum, load_model
+from fixguard.model_file import DEFAULT_MODEL, checksum, load_model
 from fixguard_cli.main import main
 from fixguard_cli.options.firmware import BOARDS as OFFERED
 from fixguard_codegen.firmware import image as building
@@ -171,6 +171,12 @@ def test_exporting_again_replaces_only_the_library(library):
     assert not (library / "src/fg_retired.c").exists()
     assert (library / "notes.txt").exists()
     assert json.loads((library / "library.json").read_text())["version"] == "0.2.0"
+
+
+def test_a_model_of_ones_own_is_exported_as_training_measured_it(library, tmp_path):
+    assert main(["firmware", "export", "--model", str(DEFAULT_MODEL), "--out", str(tmp_path)]) == 0
+    assert "tuned for speed" in (tmp_path / "src/fg_model.h").read_text()
+    assert "tuned for size" in (library / "src/fg_model.h").read_text()
 
 
 def test_the_library_needs_no_heap_floats_or_libc_on_a_cortex_m0(library, tmp_path):

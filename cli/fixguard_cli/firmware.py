@@ -66,7 +66,9 @@ def _flash(args: Namespace) -> int:
 def _export(args: Namespace) -> int:
     from fixguard_codegen.firmware.library import export_library
 
-    export_library(load_model(args.model or DEFAULT_MODEL), args.out, args.optimize)
+    # A budget that a model was trained to holds only for the tuning that was measured.
+    optimize = args.optimize or ("speed" if args.model else "size")
+    export_library(load_model(args.model or DEFAULT_MODEL), args.out, optimize)
     say(f"Wrote the library to {args.out}; its README.md says how to add it to a project.")
     return OK
 

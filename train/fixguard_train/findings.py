@@ -88,7 +88,7 @@ def cost_line(training: Training) -> str:
         )
     else:
         measured = (
-            f"Compiled for {budget.target}: {cost.flash_bytes} B of flash,"
+            f"Compiled for {budget.target}, tuned for speed: {cost.flash_bytes} B of flash,"
             f" {cost.ram_bytes} B of RAM, at most {cost.max_instructions} instructions,"
             f" an estimated {cost.latency_us:.1f} us."
         )

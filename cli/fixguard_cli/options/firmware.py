@@ -5,12 +5,12 @@ from pathlib import Path
 from fixguard_cli.options import Commands, Parser, natural
 
 BOARDS = ["stm32f405", "stm32f722"]
+TUNINGS = ["size", "speed"]
 
 
 def _add_source(sub: Parser) -> None:
     sub.add_argument("--out", type=Path, required=True, metavar="DIR")
     sub.add_argument("--model", type=Path, metavar="M", help="instead of the shipped one")
-    sub.add_argument("--optimize", choices=["size", "speed"], default="size", help="the model's C")
 
 
 def add(commands: Commands) -> None:
@@ -20,6 +20,7 @@ def add(commands: Commands) -> None:
     build = steps.add("build", "build the guard, which sits between a u-blox and an autopilot")
     build.add_argument("--board", choices=BOARDS, default=BOARDS[0])
     _add_source(build)
+    build.add_argument("--optimize", choices=TUNINGS, default="size", help="the model's C")
     build.add_argument(
         "--action",
         choices=["warn", "deny-gnss"],
@@ -47,5 +48,10 @@ def add(commands: Commands) -> None:
 
     export = steps.add("export", "write the detector as a C library", json=False)
     _add_source(export)
+    export.add_argument(
+        "--optimize",
+        choices=TUNINGS,
+        help="the model's C (default: size; with --model, speed, as `train` measured it)",
+    )
     for sub in (build, flash, export):
         sub.set_defaults(module="firmware")
