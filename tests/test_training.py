@@ -154,7 +154,9 @@ def test_the_compiled_model_fits(run, flash_bytes, tmp_path):
     emit_c(load_model(tmp_path / "m.json"), tmp_path)
     subprocess.run([COMPILER, "-mthumb", "-mcpu=cortex-m4", "-O2", "-c", "model.c"], check=True)
     sizes = subprocess.check_output([COMPILER.replace("gcc", "size"), "model.o"]).split()
-    assert int(sizes[6]) + int(sizes[7]) <= flash_bytes
+    [selected] = (c for c in result["candidates"] if c["name"] == result["selected"])
+    assert int(sizes[6]) + int(sizes[7]) <= selected["flash_bytes"] <= flash_bytes
+    assert selected["flash_bytes"] % 4 == 0  # An object file pads its code to whole words.
 
 
 @pytest.mark.parametrize(
@@ -166,6 +168,8 @@ def test_the_compiled_model_fits(run, flash_bytes, tmp_path):
         (TABLE, ["--energy", "1nJ", "--target", "host"], "uJ of energy"),
         (TABLE, ["--family", "oracle"], "no family is called 'oracle'"),
         (TABLE, ["--card", "bad.csv"], "would overwrite"),
+        (TABLE, ["--card", "bad.csv/card.html"], "cannot be written"),
+        (TABLE, ["--inject"], "columns 'file' and 'label'"),
         (TABLE.drop("RX", "TOW"), ["--false-alarms", "1/h"], "need a column of seconds"),
         (TABLE.with_columns(Output=0), [], "one class only"),
         (TABLE.drop("Output"), [], "label column is missing"),
@@ -174,7 +178,7 @@ def test_the_compiled_model_fits(run, flash_bytes, tmp_path):
         (TABLE.with_columns(flight=pl.col("Output") > 0), [], "too few recordings"),
         (TABLE[::200], [], "too few recordings"),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_refusal_names_its_cause_and_leaves_the_old_model(run, table, options, cause, tmp_path):
     table.write_csv("bad.csv")
@@ -230,6 +234,8 @@ def test_recordings_give_one_model_for_two_levels(run, corpus, tmp_path):
     for format in ("gnss-sdr", "nmea"):
         clean = next(row for row in rows[::-1] if row.format == format and row.label == "clean")
         assert count_windows(clean, model).harmless > 80
+    _, said = run("train", "m.csv", "--out", "m.json", "--family", "logistic-2")
+    assert "recordings lack its inputs" in said
 
 
 def test_shipped_model_alone_on_recordings_that_it_never_saw(corpus):
@@ -293,3 +299,17 @@ def test_paper_names_the_column_that_it_lacks(run):
     assert (status, "missing the column LC" in said) == (2, True)
     status, said = run("reproduce", "classifiers", "table.csv", "--rows", 400)
     assert (status, "split by time block" in said) == (0, True)
+
+
+@pytest.mark.parametrize("weights", ["equal", "by class", "any"])
+def test_boosting_in_bins_grows_the_trees_that_scikit_learn_does(weights):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(2040, 4))
+    x[:, 1], x[:, 2], x[:, 3] = x[:, 1].round(1), x[:, 2].clip(0), 7  # Few, tied and constant.
+    attack = x.sum(axis=1) + rng.normal(size=len(x)) > 8
+    weight = {"equal": np.ones(len(x)), "by class": 1 + attack / 3, "any": rng.random(len(x)) ** 4}
+    [candidate] = choose(("boosting-24x4",))
+    ours, _ = candidate.fit(x, attack, weight[weights], 0, None)
+    plain = candidate.estimator(0, len(x)).fit(x, attack, sample_weight=weight[weights])
+    unseen = np.vstack([x, rng.normal(size=(20_000, 4))])
+    np.testing.assert_array_equal(ours.decision_function(unseen), plain.decision_function(unseen))

@@ -1,5 +1,6 @@
 """`fixguard train`."""
 
+import os
 from argparse import Namespace
 from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
@@ -24,6 +25,8 @@ from fixguard_train.tables import load_tables
 from fixguard_train.thresholds import FalseAlarms
 from fixguard_train.training import TooLittleData, Training, adopt, datasets, fit
 
+LIST_THEM = "list the recordings in a table with the columns 'file' and 'label', and give that"
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -41,6 +44,9 @@ def guard_inputs(inputs: list[Path], *outputs: Path | None) -> None:
             raise FixguardError(f"{path} would overwrite the data or another output")
         if path.is_dir():
             raise FixguardError(f"{path} is a folder")
+        home = next(folder for folder in path.resolve().parents if folder.exists())
+        if not path.exists() and not (home.is_dir() and os.access(home, os.W_OK)):
+            raise FixguardError(f"{path} cannot be written in {home}")
         taken.add(path.resolve())
 
 
@@ -63,7 +69,8 @@ def _own_vehicle(takes: list[Take], args: Namespace, plan: Plan) -> Outcome:
     gains = own_vehicle.try_limits([*flights], model, args.inject, plan) if flights else []
     notes += [
         f"Check {limit.check}: {limit.flown_s:.0f} s in {limit.flights} flights reached"
-        f" {limit.worst:g} of the stock limit, which is now multiplied by {limit.factor:g}."
+        f" {limit.worst:g} of the stock limit, which "
+        + ("stays." if limit.factor == 1 else f"is now multiplied by {limit.factor:g}.")
         for limit in limits
     ] + [
         f"A {gain.attack}, injected {gain.injected} times: the stock limits found"
@@ -87,11 +94,19 @@ def _from_recordings(rows: list[Row], args: Namespace, plan: Plan) -> Outcome:
         return replace(_own_vehicle(takes, args, plan), recordings=rows)
     training = fit(datasets(takes, args.level), plan)
     used = np.unique(np.concatenate([found.data.recording for found in training.searches]))
-    return Outcome(training, recordings=[rows[number] for number in used])
+    notes = []
+    if len(used) < len(rows):
+        notes.append(
+            f"{len(rows) - len(used)} of the {len(rows)} recordings lack its inputs and were left"
+            " out. On such receivers the model is inactive; --level, repeated, adds poorer levels."
+        )
+    return Outcome(training, notes, recordings=[rows[number] for number in used])
 
 
 def _train(args: Namespace, plan: Plan) -> Outcome:
     paths: list[Path] = args.data
+    if folder := next(filter(Path.is_dir, paths), None):
+        raise FixguardError(f"{folder} is a folder: {LIST_THEM}")
     manifests = [path for path in paths if is_manifest(path)]
     if manifests == paths:
         if args.keep or args.ignore or args.label:
@@ -100,7 +115,7 @@ def _train(args: Namespace, plan: Plan) -> Outcome:
     if manifests:
         raise FixguardError(f"{manifests[0]} is a manifest, and cannot be mixed with tables")
     if args.inject or args.level:
-        raise FixguardError("--inject and --level are for manifests, not tables")
+        raise FixguardError(f"--inject and --level are for manifests: {LIST_THEM}")
     data = from_table(load_tables(paths, args.label, tuple(args.ignore)), tuple(args.keep))
     note = (
         "A table's model converts to C for your own tracking loops; scan and watch cannot run it."

@@ -28,6 +28,7 @@ from sklearn.utils.validation import has_fit_parameter
 from threadpoolctl import ThreadpoolController
 
 from fixguard.errors import FixguardError
+from fixguard_train.boosting import fit_boosting
 from fixguard_train.monotone import fit_monotone
 
 MIN_LEAF_ROWS = 5
@@ -139,6 +140,8 @@ def _fit(
         x, estimator = estimator[0].fit_transform(x), estimator[-1]
     if isinstance(estimator, MLPClassifier):
         fit_monotone(estimator, x, attack, weight, senses)
+    elif isinstance(estimator, HistGradientBoostingClassifier):
+        fit_boosting(estimator, x, attack, weight)
     elif has_fit_parameter(estimator, "sample_weight"):
         estimator.fit(x, attack, sample_weight=weight)
     else:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, PercentFormatter
 from sklearn.metrics import roc_curve
 
 from fixguard.model_file import checksum
@@ -110,7 +110,7 @@ def _importance(found: Search) -> str:
     ranked = sorted(importances(found).items(), key=lambda item: item[1])[-15:]
     axes = small_axes("detection lost when the feature is shuffled")
     axes.barh([name[:28] for name, _ in ranked], [loss for _, loss in ranked], color=BLUE)
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.xaxis.set(major_locator=MaxNLocator(4), major_formatter=PercentFormatter(1))
     return panel("Feature importance", axes)
 
 
