@@ -411,12 +411,13 @@ def test_bad_metadata_names_its_cause(tmp_path, fields, captures, cause):
 
 def test_a_failed_run_loses_nothing(tmp_path):
     stem, out = sigmf(tmp_path), tmp_path / "kept.fgo"
-    out.write_text("kept")
+    out.write_bytes(kept := frames.OPENING + b"kept")
     done = fixguard("replay", stem, "--out", out)
-    assert (done.status, out.read_text()) == (2, "kept")
+    assert (done.status, out.read_bytes()) == (2, kept)
     assert "less than a millisecond" in done.err
     capture = open_capture(stem)
-    for name in ("a.sigmf-data", "a.sigmf-meta"):
+    for name in ("a.sigmf-data", "a.sigmf-meta", "another capture.bin"):
+        (tmp_path / name).write_bytes(bytes(8))
         with pytest.raises(FixguardError, match="would overwrite"):
             replay.check_output(tmp_path / name, capture, 12)
     with pytest.raises(FixguardError, match="free"):

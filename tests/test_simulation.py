@@ -258,6 +258,15 @@ def test_real_recording_is_spared(tmp_path):
     assert path.read_bytes() == b"real"
 
 
+def test_out_of_the_wrong_kind_is_named(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("file").touch()
+    with pytest.raises(FixguardError, match="file is a file"):
+        simulate(Scenario(1), 0, Path("file"))
+    with pytest.raises(FixguardError, match="is a folder"):
+        simulate(Scenario(1), 0, Path(), Form.IQ)
+
+
 @pytest.mark.parametrize(
     ("options", "names"),
     [

@@ -15,6 +15,8 @@ from fixguard_hil.ublox.framing import interleave, pack
 
 # Taps are sent over the samples' RMS, which frees them of the front end's gain.
 RMS_COUNTS = 16_384
+KIND: bytes = lib.FG_UBX_EPOCH.to_bytes(2)
+OPENING = b"\xb5\x62" + KIND
 NOT_SEARCHED = -128
 HEAD = np.dtype(
     [
@@ -115,4 +117,4 @@ def encode(epochs: Epochs) -> bytes:
         channels = np.concatenate([np.zeros_like(channels[:1]), channels])
     busy = channels["prn"] > 0
     heads["count"] = busy.sum(axis=1)
-    return interleave([pack(lib.FG_UBX_EPOCH.to_bytes(2), heads, channels, busy)])
+    return interleave([pack(KIND, heads, channels, busy)])

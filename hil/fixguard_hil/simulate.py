@@ -225,6 +225,10 @@ def simulate(
         _pour(stream(scenario, seed, form), out, on_progress)
         return label_row(scenario, out)
     in_folder = form is Form.DUMPS or (form is Form.TAPS and out.suffix != ".fgo")
+    if in_folder and out.is_file():
+        raise FixguardError(f"{out} is a file, and correlators go in a folder or a .fgo file")
+    if not in_folder and not out.name:
+        raise FixguardError(f"{out} is a folder")
     if in_folder:
         data, labels, truth = out / OBSERVATIONS, out / LABELS, out / TRUTH
         earlier = [*out.glob("trk_ch*.dat"), *out.glob(OBSERVATIONS)]

@@ -19,7 +19,7 @@ from fixguard_hil import frames
 from fixguard_hil.epochs import CHANNEL, HEAD, Epochs
 from fixguard_hil.gps.earth import to_geodetic
 from fixguard_hil.receiver import gnss_sdr
-from fixguard_hil.receiver.capture import ARCHIVE, Capture, Sampling
+from fixguard_hil.receiver.capture import Capture, Sampling
 from fixguard_hil.receiver.receiver import Receiver, Satellite
 
 BATCH_BLOCKS = 20  # Encoding and judging cost little more for many epochs than for a few.
@@ -67,9 +67,10 @@ def check_output(path: Path, capture: Capture, channels: int) -> None:
         if path.is_dir():
             raise FixguardError(f"--out {path} is a folder")
         return
-    same = isinstance(capture.source, Path) and path.exists() and path.samefile(capture.source)
-    if same or (path.exists() and path.suffix.startswith(ARCHIVE)):
-        raise FixguardError(f"--out would overwrite the recording {path}")
+    if path.exists():
+        with path.open("rb") as earlier:
+            if not frames.OPENING.startswith(earlier.read(len(frames.OPENING))):
+                raise FixguardError(f"--out would overwrite {path}, which holds no observations")
     check_room(path, frames.size_bytes(capture.duration_s or 0, channels))
 
 
