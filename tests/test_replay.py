@@ -20,6 +20,7 @@ from conftest import fixguard
 from fixguard.errors import FixguardError
 from fixguard.model_file import load_model
 from fixguard.observations import CHIP_RATE_HZ, L1_HZ, L1_WAVELENGTH_M, LIGHT_M_S
+from fixguard_hil import frames
 from fixguard_hil.epochs import PROMPT, TAP_OFFSETS_CHIPS
 from fixguard_hil.gps.codes import ca_codes
 from fixguard_hil.gps.earth import to_ecef
