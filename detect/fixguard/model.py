@@ -198,7 +198,9 @@ class Model:
     def quantized_scores(self, x: NDArray[np.int16]) -> NDArray[np.int32]:
         """What the C's `score` returns for these rows, which may hold any int16."""
         self._need_single()
-        return np.concatenate([self._run(part) for part in self._chunks(x)])
+        return np.concatenate(
+            [self._run(part.astype(np.float64, order="C")) for part in self._chunks(x)]
+        )
 
     def window_scorer(self) -> WindowScorer:
         """Scores one window of the core's features; None if each member lacks one it needs."""
@@ -228,12 +230,12 @@ class Model:
         if self.fallback:
             raise FixguardError("this model is a combination: ask one of its members")
 
-    def _chunks(self, values: NDArray[Any]) -> Iterator[Floats]:
-        """With samples as columns."""
+    def _chunks(self, values: NDArray[Any]) -> Iterator[NDArray[Any]]:
+        """Views, with samples as columns."""
         room = TREE_CHUNK_VALUES if Trees in map(type, self.blocks) else CHUNK_VALUES
         step = max(16, room // sum(len(part.low) for part in self.ranges))
         for start in range(0, len(values) or 1, step):
-            yield values[start : start + step].T.astype(np.float64, order="C")
+            yield values[start : start + step].T
 
     @cached_property
     def _scales(self) -> Floats:
@@ -243,11 +245,11 @@ class Model:
     def _quantized(self, rows: ArrayLike) -> Iterator[Floats]:
         self._need_single()
         low, high, centre, factor = self._scales
-        for part in self._chunks(read_rows(rows, [item.name for item in self.inputs])):
+        for raw in self._chunks(read_rows(rows, [item.name for item in self.inputs])):
+            part = raw.clip(low, high, dtype=np.float64, order="C")  # One pass copies it too.
             knotted = {
                 i: item.position(part[i]) for i, item in enumerate(self.inputs) if item.knots
             }
-            np.minimum(np.maximum(part, low, out=part), high, out=part)
             part -= centre
             part *= factor
             for index, positions in knotted.items():
