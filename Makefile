@@ -17,13 +17,13 @@ test: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
-	for script in bench/*.py; do $(BIN)/python $$script || exit 1; done
+	$(BIN)/python bench/regenerate.py $(ONLY)
 
 model: .venv/installed
 	$(BIN)/python tools/build_model.py
 
 packages:
-	@sh tools/install_packages.sh "$(PYTHON)"
+	@sh tools/install_packages.sh "$(PYTHON)" "$(or $(MAKECMDGOALS),demo)"
 
 .venv/installed: $(BUILT_FROM) | packages
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

@@ -12,6 +12,7 @@ from fixguard._core import ffi, lib
 from fixguard.observations import REPORT, SIGNAL, Batch, FixType, ReportHas, SignalHas, Stamp
 from fixguard_codegen.emulator import Emulator
 from fixguard_codegen.toolchain import FIRMWARE, link
+from harness import print_table
 
 SIGNALS = 96
 RATE_HZ = 20  # Fast enough for every part of the correlator features to run.
@@ -38,6 +39,7 @@ FUNCTIONS = [
 ]
 STATE = ["fg_timeline_t", "fg_monitor_t", "fg_features_t", "fg_evidence_t", "fg_judge_t"]
 SKIES = ["primary", "dual-band", "colliding", "replaced"]
+BUILDS = [("cortex-m4", "-Os"), ("cortex-m4", "-O2"), ("cortex-m0plus", "-Os")]
 
 
 @dataclass(frozen=True)
@@ -150,11 +152,14 @@ def measure(target: str, optimization: str = "-Os") -> CoreCost:
     )
 
 
+def row(target: str, optimization: str) -> list[str]:
+    cost = measure(target, optimization)
+    figures = (cost.flash_bytes, cost.ram_bytes, max(cost.instructions.values()))
+    return [f"`{target}`, `{optimization}`", *(f"{figure:,}" for figure in figures)]
+
+
 if __name__ == "__main__":
-    for target, flag in [("cortex-m4", "-Os"), ("cortex-m4", "-O2"), ("cortex-m0plus", "-Os")]:
-        cost = measure(target, flag)
-        print(
-            f"{target} {flag}, emulated: {cost.flash_bytes:,} B flash; {cost.ram_bytes:,} B RAM,"
-            f" of which {cost.stack_bytes:,} stack;"
-            f" worst epoch {max(cost.instructions.values()):,} instructions"
-        )
+    print_table(
+        ["Target", "Flash (B)", "RAM (B)", "Worst epoch, instructions"],
+        (row(*build) for build in BUILDS),
+    )

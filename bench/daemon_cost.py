@@ -3,7 +3,6 @@
 The vehicle and the receiver are simulated. Pass a number of hours to change the accelerated run.
 """
 
-import importlib
 import os
 import pty
 import select
@@ -15,19 +14,22 @@ import time
 import tty
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from fixguard_companion.control import Order, ask
 from fixguard_hil.injection import Injection, Kind
+from harness import FIXGUARD, from_tests, print_table
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
-flights, vehicles = importlib.import_module("flights"), importlib.import_module("vehicles")
+flights, vehicles = from_tests("flights"), from_tests("vehicles")
 
 REAL_TIME_S = 30
-ALARMS = 150
+ALARMS = 100
+ALARM_STEPS = 300
 LOOP_S = 1800
+LONG_HOURS = 6
 ALARM_TEXT = b"GNSS SPOOFED"
 
 
@@ -41,7 +43,7 @@ class Bench:
         self.link.bind(("127.0.0.1", 0))
         options = ["--mavlink", f"udpout:127.0.0.1:{self.link.getsockname()[1]}"]
         options += ["--receiver", os.ttyname(port), "--state-dir", str(folder)]
-        command = [sys.executable, "-m", "fixguard_cli", "watch", *options]
+        command = [*FIXGUARD, "watch", *options]
         self.daemon = subprocess.Popen(
             command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
         )
@@ -53,7 +55,7 @@ class Bench:
 
     def resident_mb(self) -> float:
         status = Path(f"/proc/{self.daemon.pid}/status").read_text()
-        return int(status.split("VmRSS:")[1].split()[0]) / 1024
+        return int(status.split("VmRSS:")[1].split()[0]) * 1024 / 1e6
 
     def send_epoch(self, epoch: bytes) -> None:
         while epoch:
@@ -83,7 +85,7 @@ def running() -> Iterator[Bench]:
             bench.daemon.wait()
 
 
-def real_time() -> None:
+def real_time() -> Iterator[tuple[str, str]]:
     with running() as bench:
         start_s, start_cpu_s = time.monotonic(), bench.cpu_s()
         for step in range(REAL_TIME_S * 50):
@@ -94,13 +96,12 @@ def real_time() -> None:
             if step % 5 == 0:
                 bench.send_epoch(bench.flight.cruise(0.1).epochs.pop())
         share = (bench.cpu_s() - start_cpu_s) / (time.monotonic() - start_s)
-        state = b"trusted" in (ask(bench.folder, Order.STATUS) or b"")
-        print(
-            f"In real time: {share:.2%} of a core, {bench.resident_mb():.0f} MB; trusted: {state}"
-        )
+        assert b"trusted" in (ask(bench.folder, Order.STATUS) or b"")
+        yield "CPU", f"{share:.1%} of one core"
+        yield "Resident memory", f"{bench.resident_mb():.0f} MB"
 
 
-def latency() -> None:
+def latency() -> Iterator[tuple[str, str]]:
     """From writing the message that decides to reading the STATUSTEXT."""
     for source in ("MAVLink", "UBX"):
         with running() as bench:
@@ -116,19 +117,25 @@ def latency() -> None:
                     bench.flight.north_m += 100
                 else:
                     bench.vehicle.attack = Injection(Kind.JUMP, 0, 100 * (number + 1))
-                while len(delays_ms) == number:
+                for _ in range(ALARM_STEPS):
                     messages, epoch = next(steps)
                     start_s = time.perf_counter()
                     bench.link.send(messages)
                     bench.send_epoch(epoch)
                     if bench.heard(ALARM_TEXT, 0.03):
                         delays_ms.append((time.perf_counter() - start_s) * 1e3)
+                        break
+                else:
+                    sys.exit(f"jump {number} in {source} raised no alarm")
                 ask(bench.folder, Order.CLEAR)
         median, worst = np.percentile(delays_ms, [50, 99])
-        print(f"Deciding {source} byte to flag: median {median:.1f} ms, p99 {worst:.1f} ms")
+        yield (
+            f"From the deciding {source} byte to the flag, {ALARMS} alarms",
+            f"Median {median:.1f} ms; 99th percentile {worst:.1f} ms",
+        )
 
 
-def long_run(hours: float) -> None:
+def long_run(hours: float) -> Iterator[tuple[str, str]]:
     """Half an hour over and over, so that the autopilot and the receiver seem to restart."""
     with running() as bench:
         steps = bench.steps()
@@ -140,15 +147,12 @@ def long_run(hours: float) -> None:
                 bench.link.send(messages)
                 bench.send_epoch(epochs)  # It blocks, which paces the rest.
             sizes_mb.append(bench.resident_mb())
-        recorded_mb = sum(path.stat().st_size for path in bench.folder.rglob("*.fgr")) / 1e6
-    print(
-        f"Over {hours:g} h, accelerated: {sizes_mb[0]:.1f} MB after the first half hour,"
-        f" {sizes_mb[len(sizes_mb) // 2]:.1f} midway, {sizes_mb[-1]:.1f} at the end;"
-        f" {recorded_mb:.0f} MB of recordings kept"
+    yield (
+        f"Memory over {hours:g} h of accelerated input",
+        f"{sizes_mb[0]:.0f} MB after half an hour; {max(sizes_mb):.0f} MB at most",
     )
 
 
 if __name__ == "__main__":
-    real_time()
-    latency()
-    long_run(float(sys.argv[1]) if sys.argv[1:] else 24)
+    hours = float(sys.argv[1]) if sys.argv[1:] else LONG_HOURS
+    print_table(["What", "Measured"], chain(real_time(), long_run(hours), latency()))

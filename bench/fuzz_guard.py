@@ -3,6 +3,7 @@
 It needs clang with libFuzzer (Debian: clang, libclang-rt-dev). Its argument is the seconds to run.
 """
 
+import re
 import shutil
 import struct
 import subprocess
@@ -13,11 +14,12 @@ from pathlib import Path
 from fixguard.model_file import load_model
 from fixguard_codegen.firmware.library import PARTS, write_sources
 from guard_in_qemu import CLEAR, REPORT, command
+from harness import ROOT, need, print_text
 
+DURATION_S = 120
 BYTES, FRAME, RAW_FRAME, WAIT, ANSWER, RESET, BUSY, DECODE = range(8)
 RECEIVER, AUTOPILOT, MAVLINK = range(3)
 # Of each message that the decoder knows: header size, where the count of records is, record size.
-ROOT = Path(__file__).resolve().parent.parent
 MESSAGES = {
     0x0103: (16, None, 0),
     0x0106: (52, None, 0),
@@ -97,7 +99,7 @@ def seeds() -> list[bytes]:
     ]
 
 
-def main(duration_s: int, scratch: Path) -> int:
+def main(duration_s: int, scratch: Path) -> None:
     sources = write_sources(load_model(), scratch, parts=(*PARTS, "guard"))
     flags = ["-g", "-O2", "-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all"]
     ours = [ROOT / "tests/c/fuzz.c", ROOT / "tests/c/board.c"]
@@ -106,18 +108,18 @@ def main(duration_s: int, scratch: Path) -> int:
     for number, seed in enumerate(seeds()):
         (scratch / "corpus" / str(number)).write_bytes(seed)
     limits = [f"-max_total_time={duration_s}", "-max_len=12000", "-timeout=20"]
-    words = [str(scratch / "fuzz"), *limits, "-print_coverage=1", str(scratch / "corpus")]
+    words = [str(scratch / "fuzz"), *limits, str(scratch / "corpus")]
     done = subprocess.run(words, capture_output=True, text=True, errors="replace")
-    lines = done.stderr.splitlines()
-    summary = [line for line in lines if "DONE" in line or line.startswith("UNCOVERED_FUNC")]
-    failure = [line for line in lines if "COVERED_" not in line][-60:]
-    print(*(failure if done.returncode else summary), sep="\n")
-    return done.returncode
+    if done.returncode:  # The input that failed is in the current folder.
+        sys.exit("\n".join(done.stderr.splitlines()[-60:]))
+    [(inputs, edges)] = re.findall(r"^#(\d+)\s+DONE\s+cov: (\d+)", done.stderr, re.M)
+    print_text(
+        f"In {duration_s} s, libFuzzer with ASan and UBSan ran {int(inputs):,} inputs through"
+        f" {int(edges):,} edges of the guard, the decoder and the core, with no finding."
+    )
 
 
 if __name__ == "__main__":
-    if not shutil.which("clang"):
-        print("Fuzzing is left out: clang is not installed.")
-        sys.exit()
+    need(shutil.which("clang"), "clang")
     with tempfile.TemporaryDirectory() as name:
-        sys.exit(main(int(sys.argv[1]) if sys.argv[1:] else 600, Path(name)))
+        main(int(sys.argv[1]) if sys.argv[1:] else DURATION_S, Path(name))

@@ -1,35 +1,33 @@
-"""The real image in QEMU, fed whole recordings over its UARTs, beside the host's verdicts.
-
-With no arguments it plays the corpus and an I/Q replay, which takes several minutes.
-"""
+"""The real image in QEMU, fed recordings over its UARTs, beside the host's verdicts."""
 
 import gzip
 import lzma
-import subprocess
-import sys
+import shutil
 import tempfile
-import time
+from bisect import bisect
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from pymavlink.dialects.v20 import all as mavlink
 
-from corpus import CORPUS
 from fixguard.model_file import load_model
 from fixguard.scan import scan_bytes
 from fixguard.verdict import State
 from fixguard_codegen.firmware.image import Settings, build_guard
 from fixguard_companion.ubx import split
 from fixguard_hil.rig.emulated import EmulatedGuard, Fifos, boot
+from harness import CORPUS, fixguard, need, need_corpus, print_table
 
-RECORDED = [
-    "receiver/jammertest-vaara/ublox_2024-09-12T101914.ubx.xz",
-    "receiver/gps-sdr-sim-rx/base.ubx",
-    "receiver/galway-m8p/rover-20181004-1237.ubx.gz",
-    "receiver/gpsd/ublox-zed-f9p_hpg1.11.log",
-    "receiver/gpsd/u-blox-m8t-time.log",
-    "receiver/lassitos/220114_0045.ubx",
-]
+RECORDED = {
+    "Jammertest 2024": "jammertest-vaara/ublox_2024-09-12T101914.ubx.xz",
+    "Spoofed from the first epoch": "gps-sdr-sim-rx/base.ubx",
+    "Clean, M8P": "galway-m8p/rover-20181004-1237.ubx.gz",
+    "Clean, F9P": "gpsd/ublox-zed-f9p_hpg1.11.log",
+    "Clean, M8T": "gpsd/u-blox-m8t-time.log",
+    "Clean, 40 minutes": "lassitos/220114_0045.ubx",
+}
+MAX_BYTES = 3_000_000  # Of each, for QEMU is slow. Jammertest's attack has begun well before.
 PIECE_BYTES = 1 << 15
 CLEAR, RESTORE = mavlink.MAV_CMD_USER_2, mavlink.MAV_CMD_USER_3
 
@@ -126,34 +124,45 @@ def judge(image: Path, data: bytes, folder: Path) -> tuple[list[Change], bytes]:
 def replayed(folder: Path, scenario: str, *options: str, channels: int = 12) -> bytes:
     """A scenario's I/Q, through the replay receiver, as frames of taps."""
     iq, taps = folder / "iq", folder / "replayed.fgo"
-    for words in (
-        ["simulate", scenario, "--level", "iq", "--out", str(iq), *options],
-        ["replay", f"{iq}.sigmf-data", "--out", str(taps), "--channels", str(channels)],
-    ):
-        done = subprocess.run([sys.executable, "-m", "fixguard_cli", *words], capture_output=True)
-        assert done.returncode < 2, done.stderr
+    fixguard(f"simulate {scenario} --level iq", *options, "--out", iq)
+    fixguard(f"replay --channels {channels} --out", taps, f"{iq}.sigmf-data", statuses=(0, 1))
     return taps.read_bytes()
 
 
-def main(paths: list[Path], scratch: Path) -> None:
-    print(build_guard(load_model(), Settings(), scratch))
-    corpus = [CORPUS / name for name in RECORDED if (CORPUS / name).exists()]
-    inputs = {path.name: b"".join(ubx_frames(path)) for path in paths or corpus}
-    if not paths:
-        inputs["replayed I/Q"] = replayed(scratch, "matched", "--rate", "2.6e6", "--duration", "70")
-    for name, data in inputs.items():
-        start_s = time.monotonic()
-        changes, passed = judge(scratch / "fixguard.elf", data, Path(tempfile.mkdtemp(dir=scratch)))
-        alarm_ms = next((t_ms for t_ms, state, _ in changes if state is State.SPOOFED), None)
-        print(
-            f"{name}, emulated: {len(data):,} B in {time.monotonic() - start_s:.0f} s;"
-            f" {len(changes)} changes, {'as' if changes == host_changes(data) else 'NOT as'} on the"
-            f" host; alarm at {alarm_ms} ms; {len(passed):,} B passed on"
-            f"{'' if passed in (data, b'') else ', CHANGED'}",
-            flush=True,
-        )
+def opening(path: Path) -> bytes:
+    frames = ubx_frames(path)
+    ends = list(accumulate(map(len, frames)))
+    return b"".join(frames[: bisect(ends, MAX_BYTES)])
+
+
+def row(title: str, data: bytes, scratch: Path) -> list[str]:
+    changes, passed = judge(scratch / "fixguard.elf", data, Path(tempfile.mkdtemp(dir=scratch)))
+    alarm_ms = next((t_ms for t_ms, state, _ in changes if state is State.SPOOFED), None)
+    return [
+        title,
+        f"{len(data):,}",
+        "None" if alarm_ms is None else f"{alarm_ms / 1000:.0f}",
+        f"{len(changes)}, {'as' if changes == host_changes(data) else '**not as**'} on the host",
+        {data: "Unchanged", b"": "None"}.get(passed, "**Changed**"),
+    ]
+
+
+def main(scratch: Path) -> None:
+    need_corpus()
+    need(shutil.which("qemu-system-arm"), "qemu-system-arm")
+    build_guard(load_model(), Settings(), scratch)
+    inputs = {
+        f"{title}, recorded": opening(CORPUS / "receiver" / name)
+        for title, name in RECORDED.items()
+    }
+    taps = replayed(scratch, "matched", "--rate", "2.6e6", "--duration", "70")
+    inputs["Taps replayed from simulated I/Q of `matched`"] = taps
+    print_table(
+        ["Input", "Bytes", "Alarm (s)", "Changes of verdict", "Bytes passed on"],
+        (row(title, data, scratch) for title, data in inputs.items()),
+    )
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
-        main([Path(word) for word in sys.argv[1:]], Path(name))
+        main(Path(name))

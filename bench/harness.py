@@ -4,12 +4,13 @@ import importlib
 import json
 import os
 import shlex
+import subprocess
 import sys
 import tempfile
 import textwrap
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -21,7 +22,7 @@ CORPUS = Path(os.environ.get("FIXGUARD_CORPUS") or ROOT.parent / "shared" / "cor
 MANIFEST = CORPUS / "MANIFEST.tsv"
 FIXGUARD = [sys.executable, "-m", "fixguard_cli"]
 SKIPPED = 77  # The exit status that automake uses for this.
-SAMPLE_S = 0.1
+SAMPLE_S = 0.25
 # A child's peak memory starts at its parent's, so a small process stands between.
 LAUNCHER = """
 import os, sys, time
@@ -54,14 +55,13 @@ def print_text(paragraph: str) -> None:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Each row is shown as progress too, as it is made."""
-    print("|", " | ".join(headings), "|")
-    print("|---" * len(headings) + "|")
-    for row in rows:
-        assert len(row) == len(headings), row
-        line = " | ".join(map(str, row))
-        progress(line)
-        print("|", line, "|")
-    print()
+    lines = [f"| {' | '.join(headings)} |", "|---" * len(headings) + "|"]
+    with redirect_stdout(sys.stderr):  # Some peers print as they work.
+        for row in rows:
+            assert len(row) == len(headings), row
+            lines.append(f"| {' | '.join(map(str, row))} |")
+            progress(lines[-1])
+    print(*lines, sep="\n", end="\n\n")
 
 
 def from_tests(module: str) -> Any:
@@ -87,6 +87,7 @@ class Run:
     peak_mb: float
     status: int
     output: str
+    errors: str
 
     @property
     def json(self) -> list[Any]:
@@ -110,21 +111,25 @@ def run(
         out, err, usage = (Path(name, part) for part in ("out", "err", "usage"))
         words = [sys.executable, "-IS", "-c", LAUNCHER, usage, *command]
         with out.open("wb") as stdout, err.open("wb") as stderr:
-            process = psutil.Popen(
+            process = subprocess.Popen(
                 words, stdin=stdin, stdout=stdout, stderr=stderr, env={**os.environ, **(env or {})}
             )
         together_bytes = 0  # The kernel gives the peak of only the largest process.
         while process.poll() is None:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(SAMPLE_S)
+                break
             with suppress(psutil.NoSuchProcess):
-                family = process.children(recursive=True)
+                family = psutil.Process(process.pid).children(recursive=True)
                 together_bytes = max(together_bytes, sum(one.memory_info().rss for one in family))
-            time.sleep(SAMPLE_S)
-        if process.returncode not in statuses:
-            said = out.read_text()[-2000:] + err.read_text()[-2000:]
+        output, errors = out.read_text(), err.read_text(errors="replace")
+        # Python's own status for a crash is that of an alarm.
+        if process.returncode not in statuses or "Traceback" in errors:
+            said = output[-2000:] + errors[-2000:]
             sys.exit(f"{shlex.join(map(str, command))}: exit status {process.returncode}\n{said}")
         wall_s, used_s, largest_kib = map(float, usage.read_text().split())
         peak_mb = max(largest_kib * 1024, together_bytes) / 1e6
-        return Run(used_s, wall_s, peak_mb, process.returncode, out.read_text())
+        return Run(used_s, wall_s, peak_mb, process.returncode, output, errors)
 
 
 def fixguard(words: str, *paths: str | Path, **options: Any) -> Run:

@@ -8,14 +8,21 @@ from pathlib import Path
 
 import numpy as np
 
-from corpus import CORPUS
 from fixguard.manifest import Label, load_manifest
 from fixguard.motion.samples import Imu, Sample
 from fixguard.readers import open_recording
 from fixguard_hil.injection import Kind, found, spread
+from harness import CORPUS, need_corpus, print_table, print_text
 
 ATTACKS = {Kind.JUMP: 5, Kind.POSITION_DRIFT: 0.7, Kind.VELOCITY_STEP: 3, Kind.HEIGHT_DRIFT: 1.5}
+TITLES = {
+    Kind.JUMP: "{} m jump",
+    Kind.POSITION_DRIFT: "{} m/s in position only",
+    Kind.VELOCITY_STEP: "{} m/s coherent step",
+    Kind.HEIGHT_DRIFT: "{} m/s in height",
+}
 MIN_IMU_HZ = 24.5
+PER_FLIGHT = 20
 
 
 def flights(corpus: Path) -> dict[str, list[Sample]]:
@@ -44,15 +51,19 @@ def detection_rates(
     }
 
 
-if __name__ == "__main__" and CORPUS.is_dir():
+def share(results: dict[str, list[bool]]) -> str:
+    return f"{np.mean([hit for flight in results.values() for hit in flight]):.0%}"
+
+
+if __name__ == "__main__":
+    need_corpus()
     logs = flights(CORPUS)
-    for armed_only in (True, False):
-        print(
-            f"{len(logs)} recorded flights, " + ("while armed:" if armed_only else "at any time:")
-        )
-        for kind, results in detection_rates(logs, 20, armed_only=armed_only).items():
-            hits = [hit for flight in results.values() for hit in flight]
-            each = " ".join(f"{sum(flight)}" for flight in results.values())
-            print(
-                f"  {kind} of {ATTACKS[kind]}: {np.mean(hits):.1%} of {len(hits)}; by flight {each}"
-            )
+    print_text(f"{PER_FLIGHT} attacks of each kind go into each of {len(logs)} flights.")
+    armed, always = (detection_rates(logs, PER_FLIGHT, armed_only=only) for only in (True, False))
+    print_table(
+        ["Attack", "Found within 10 s, while armed", "Armed or not"],
+        [
+            (TITLES[kind].format(size), share(armed[kind]), share(always[kind]))
+            for kind, size in ATTACKS.items()
+        ],
+    )

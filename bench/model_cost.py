@@ -1,15 +1,16 @@
-"""Our generated C beside the installed peers' on an emulated Cortex-M4F.
+"""Our generated C beside the peers' on an emulated Cortex-M4F.
 
 Each gets inputs in its own format and gives only the label. Flash is what that call pulls in.
 """
 
 import contextlib
 import copy
-import importlib.util
 import re
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
+from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,13 +26,15 @@ from sklearn.tree import DecisionTreeClassifier
 
 from fixguard.features import ABSENT, FEATURE_IDS
 from fixguard.manifest import load_manifest
+from fixguard.model import Model
 from fixguard.scan import scan
 from fixguard.tflite import LiteRt
 from fixguard_codegen import convert, emit_c, export_tflite
 from fixguard_codegen.cost import measure
 from fixguard_codegen.emulator import Emulator
-from fixguard_codegen.toolchain import link, link_with
+from fixguard_codegen.toolchain import OPTIMIZATIONS, Image, link, link_with
 from fixguard_hil.campaign import simulate_campaign
+from harness import need, print_table, print_text
 
 TARGET = "cortex-m4"
 SVM_ROWS = 1000
@@ -39,16 +42,23 @@ EMULATED_ROWS = 1000
 EMULATED_INSTRUCTIONS = 10_000_000
 EMLEARN_SCALE = 2048  # It takes int16 inputs, and leaves scaling them and its thresholds to us.
 CORRELATOR_FEATURES = slice(FEATURE_IDS["early_share"], FEATURE_IDS["prompt_excess_db"] + 1)
+MAX_WRONG_SHARE = 0.02
+HEADINGS = ["Model", "Instructions", "Bound", "Best peer", "Flash (B)", "Best peer", "Agreement"]
 Rows = NDArray[Any]
 
 
 class Build(NamedTuple):
     """C that defines `int predict(x)`, and the rows as it takes them."""
 
-    name: str
     source: str
     rows: Rows
     include: Path | None = None
+    edited: bool = False
+
+
+class Figures(NamedTuple):
+    instructions: float  # The mean.
+    flash_bytes: int
 
 
 def estimators(count: int) -> dict[str, Any]:
@@ -93,13 +103,11 @@ def own_features() -> tuple[Rows, Rows]:
     return scale(np.array(windows, np.float64)), np.array(labels)
 
 
-def with_float32(name: str, source: str, rows: Rows) -> Iterator[Build]:
+def with_float32(source: str, rows: Rows) -> Iterator[Build]:
     """As generated, and as a user would edit it for a single-precision FPU."""
-    yield Build(name, source, rows)
+    yield Build(source, rows)
     single = re.sub(r"(\d\.\d+(e[-+]?\d+)?)", r"\1f", source).replace("double", "float")
-    yield Build(
-        f"{name}, edited to float32", re.sub(r"(exp|pow)\(", r"\1f(", single), rows.astype("f4")
-    )
+    yield Build(re.sub(r"(exp|pow)\(", r"\1f(", single), rows.astype("f4"), edited=True)
 
 
 def by_m2cgen(estimator: Any, rows: Rows) -> Iterator[Build]:
@@ -109,7 +117,7 @@ def by_m2cgen(estimator: Any, rows: Rows) -> Iterator[Build]:
         source = m2cgen.export_to_c(estimator).replace("\nvoid", "\nstatic void")
         votes = "double p[2]; score(x, p); return p[1] > p[0];"
         body = votes if "void score" in source else "return score(x) > 0;"
-        yield from with_float32("m2cgen", f"{source}\nint predict(double *x) {{ {body} }}", rows)
+        yield from with_float32(f"{source}\nint predict(double *x) {{ {body} }}", rows)
 
 
 def by_emlearn(estimator: Any, rows: Rows) -> Iterator[Build]:
@@ -119,7 +127,7 @@ def by_emlearn(estimator: Any, rows: Rows) -> Iterator[Build]:
     if isinstance(estimator, MLPClassifier):
         source = emlearn.convert(estimator, method="loadable").save(name="m")
         call = f"int predict(float *x) {{ return m_predict(x, {count}); }}"
-        yield Build("emlearn", source + call, rows.astype("f4"), include)
+        yield Build(source + call, rows.astype("f4"), include)
     elif isinstance(estimator, DecisionTreeClassifier | RandomForestClassifier):
         scaled = copy.deepcopy(estimator)
         for member in getattr(scaled, "estimators_", [scaled]):
@@ -133,7 +141,7 @@ def by_emlearn(estimator: Any, rows: Rows) -> Iterator[Build]:
             votes = f"float p[2]; m_predict_proba(x, {count}, p, 2); return p[1] > p[0];"
             body = votes if soft else f"return m_predict(x, {count});"
             call = f"\nint predict(int16_t *x) {{ {body} }}"
-            yield Build(f"emlearn, {method}", source + call, whole, include)
+            yield Build(source + call, whole, include)
 
 
 def by_tl2cgen(estimator: Any, rows: Rows) -> Iterator[Build]:
@@ -147,7 +155,7 @@ def by_tl2cgen(estimator: Any, rows: Rows) -> Iterator[Build]:
         source = "".join(Path(folder, name).read_text() for name in ("header.h", "main.c"))
     source = source.replace('#include "header.h"', "").replace("predict(", "margin(")
     call = "int predict(union Entry *x) { double sum = 0; margin(x, 1, &sum); return sum > 0; }"
-    yield from with_float32("tl2cgen", source + call, rows)
+    yield from with_float32(source + call, rows)
 
 
 PEERS: dict[str, Callable[[Any, Rows], Iterator[Build]]] = {
@@ -157,7 +165,8 @@ PEERS: dict[str, Callable[[Any, Rows], Iterator[Build]]] = {
 }
 
 
-def run(emulator: Emulator, function: str, rows: Rows, labels: Rows) -> str:
+def emulate(image: Image, function: str, rows: Rows, labels: Rows) -> Figures:
+    emulator = Emulator(image)
     address, counts, wrong = emulator.allocate(rows[0].nbytes), [], 0
     for row, label in zip(rows[:EMULATED_ROWS], labels, strict=False):
         emulator.write(address, row.tobytes())
@@ -166,64 +175,89 @@ def run(emulator: Emulator, function: str, rows: Rows, labels: Rows) -> str:
         wrong += call.result != label
         if sum(counts) > EMULATED_INSTRUCTIONS:
             break
-    return f"{np.mean(counts):,.0f} | {max(counts):,} | {wrong} of {len(counts)}"
+    # The cost of a build that computes something else would mean nothing.
+    assert wrong <= 1 + MAX_WRONG_SHARE * len(counts), f"{wrong} of {len(counts)} labels changed"
+    return Figures(float(np.mean(counts)), image.flash_bytes)
 
 
-def show_ours(name: str, estimator: Any, seen: Rows, unseen: Rows, scratch: Path) -> None:
+def ours(model: Model, optimize: str, rows: Rows, labels: Rows, scratch: Path) -> Figures:
+    emit_c(model, scratch, optimize=optimize)
+    flag = OPTIMIZATIONS[optimize]
+    image = link([scratch / "model.c"], ["model_predict"], TARGET, scratch, flag)
+    return emulate(image, "model_predict", model.quantize(rows), labels)
+
+
+def peers(estimator: Any, rows: Rows, scratch: Path) -> list[str]:
+    """The least instructions and flash of any build; in brackets, if an edited one needs less."""
+    figures: dict[bool, list[Figures]] = {False: [], True: []}
+    for build in (build for builds in PEERS.values() for build in builds(estimator, rows)):
+        (scratch / "peer.c").write_text(build.source)
+        for flag in ("-O2", "-Os"):
+            flags = [flag, "-w", f"-I{build.include or scratch}", scratch / "peer.c", "-lm"]
+            image = link_with([*flags, "--specs=nosys.specs"], ["predict"], TARGET, scratch)
+            found = emulate(image, "predict", build.rows, estimator.predict(rows))
+            figures[build.edited].append(found)
+    plain, best = np.min(figures[False], axis=0), np.min(figures[False] + figures[True], axis=0)
+    return [f"{a:,.0f}" + f" ({b:,.0f})" * bool(b < a) for a, b in zip(plain, best, strict=True)]
+
+
+def compare(name: str, estimator: Any, seen: Rows, unseen: Rows, scratch: Path) -> list[str]:
     model, labels = convert(estimator, seen), estimator.predict(unseen)
-    agreement = np.mean(model.predict(unseen) == labels)
-    for optimize, flag in (("speed", "-O2"), ("size", "-Os")):
-        emit_c(model, scratch, optimize=optimize)
-        image = link([scratch / "model.c"], ["model_predict"], TARGET, scratch, flag)
-        figures = run(Emulator(image), "model_predict", model.quantize(unseen), labels)
-        bound = measure(model, TARGET, optimize).max_instructions
-        print(
-            f"| {name} | **ours, {optimize}** | {flag} | {image.flash_bytes:,} | {figures} |"
-            f" bound {bound:,}; {model.provenance['precision']}; {agreement:.2%} of {len(unseen)} |"
+    fast, small = (ours(model, optimize, unseen, labels, scratch) for optimize in ("speed", "size"))
+    peer_instructions, peer_flash = peers(estimator, unseen, scratch)
+    return [
+        name,
+        f"{fast.instructions:,.0f}; {small.instructions:,.0f}",
+        f"{measure(model, TARGET, 'speed').max_instructions:,}",
+        peer_instructions,
+        f"{fast.flash_bytes:,}; {small.flash_bytes:,}",
+        peer_flash,
+        f"{np.mean(model.predict(unseen) == labels):.2%}",
+    ]
+
+
+def show_other_targets(estimators: dict[str, Any], seen: Rows, unseen: Rows, scratch: Path) -> None:
+    models = {name: convert(estimator, seen) for name, estimator in estimators.items()}
+
+    def cell(model: Model, target: str) -> str:
+        cost = measure(model, target, "speed", unseen)
+        return f"{cost.mean_instructions:,.0f} ({cost.max_instructions:,})"
+
+    print_table(
+        ["Tuned for speed: mean (bound)", *models],
+        (
+            [f"`{target}`", *(cell(model, target) for model in models.values())]
+            for target in ("cortex-m0plus", "cortex-m7")
+        ),
+    )
+    sizes = []
+    for name in ("Logistic regression", "MLP"):
+        export_tflite(models[name], path := scratch / "model.tflite", seen)
+        scores = LiteRt(np.arange(seen.shape[1]), path.read_bytes(), 0.0).run(unseen.T)
+        agreement = np.mean((scores[0] > 0) == estimators[name].predict(unseen))
+        sizes.append(f"{path.stat().st_size:,} B and agrees on {agreement:.2%}")
+    print_text("As int8 TFLite, the logistic regression is {}; the MLP is {}.".format(*sizes))
+
+
+def main(scratch: Path) -> None:
+    need(all(map(find_spec, PEERS)), f"the `bench` extra: {', '.join(PEERS)}")
+    print_text(f"The peers are {', '.join(f'{name} {version(name)}' for name in PEERS)}.")
+    for title, problem in [
+        ("Synthetic data from `make_classification`", synthetic),
+        ("The core's correlator features on simulated recordings", own_features),
+    ]:
+        rows, labels = problem()
+        seen, unseen = np.split(rows, [len(rows) * 3 // 4])
+        estimators = dict(fitted(seen, labels[: len(seen)]))
+        print_text(f"{title}, with {rows.shape[1]} inputs and {len(unseen):,} unseen rows:")
+        print_table(
+            HEADINGS, (compare(*each, seen, unseen, scratch) for each in estimators.items())
         )
-
-
-def show_peer(name: str, build: Build, labels: Rows, scratch: Path) -> None:
-    (scratch / "peer.c").write_text(build.source)
-    for flag in ("-O2", "-Os"):
-        flags = [flag, "-w", f"-I{build.include or scratch}", scratch / "peer.c", "-lm"]
-        image = link_with([*flags, "--specs=nosys.specs"], ["predict"], TARGET, scratch)
-        figures = run(Emulator(image), "predict", build.rows, labels)
-        print(f"| {name} | {build.name} | {flag} | {image.flash_bytes:,} | {figures} | |")
-
-
-def compare(rows: Rows, labels: Rows, scratch: Path) -> None:
-    split = len(rows) * 3 // 4
-    seen, unseen = rows[:split], rows[split:]
-    print("| Model | Generator | Flag | Flash (B) | Mean instructions | Most | Labels changed | |")
-    print("|---" * 8 + "|")
-    for name, estimator in fitted(seen, labels[:split]):
-        show_ours(name, estimator, seen, unseen, scratch)
-        for package, builds in PEERS.items():
-            for build in builds(estimator, unseen) if importlib.util.find_spec(package) else ():
-                show_peer(name, build, estimator.predict(unseen), scratch)
-
-
-def show_other_targets(rows: Rows, labels: Rows, scratch: Path) -> None:
-    seen, unseen = np.split(rows, [len(rows) * 3 // 4])
-    for name, estimator in fitted(seen, labels[: len(seen)]):
-        model = convert(estimator, seen)
-        for target in ("cortex-m0plus", "cortex-m7"):
-            print(f"- {name}. {measure(model, target, 'speed', unseen)}")
-        if isinstance(estimator, LogisticRegression | MLPClassifier):
-            export_tflite(model, path := scratch / "model.tflite", seen)
-            scores = LiteRt(np.arange(rows.shape[1]), path.read_bytes(), 0.0).run(unseen.T)
-            agreement = np.mean((scores[0] > 0) == estimator.predict(unseen))
-            print(f"- {name}. As int8 TFLite: {path.stat().st_size} B; agrees on {agreement:.2%}.")
+        if problem is synthetic:
+            show_other_targets(estimators, seen, unseen, scratch)
 
 
 if __name__ == "__main__":
-    if missing := [name for name in PEERS if not importlib.util.find_spec(name)]:
-        print(f"Not installed, so left out: {', '.join(missing)}")
-    for title, problem in (("make_classification", synthetic), ("Our features", own_features)):
-        print(f"\n{title}\n", flush=True)
-        # emlearn compiles in the current folder.
-        with tempfile.TemporaryDirectory() as temporary, contextlib.chdir(temporary):
-            compare(*problem(), Path(temporary))
-            if problem is synthetic:
-                show_other_targets(*problem(), Path(temporary))
+    # emlearn compiles in the current folder.
+    with tempfile.TemporaryDirectory() as temporary, contextlib.chdir(temporary):
+        main(Path(temporary))

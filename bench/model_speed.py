@@ -1,7 +1,6 @@
 """CPU time to convert a model and to run it in Python, beside scikit-learn's own `predict`."""
 
-import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -12,20 +11,14 @@ from threadpoolctl import threadpool_limits
 
 from fixguard.features import FEATURE_COUNT, FEATURE_IDS
 from fixguard_codegen import convert
+from harness import cpu_s, print_table
 from model_cost import fitted, synthetic
 
 ROWS = 500_000
 SLOW_ROWS = 25_000  # For those that measure distances; the time is scaled up.
 
 
-def seconds(work: Callable[[], object], repeats: int = 1) -> float:
-    start = time.process_time()
-    for _ in range(repeats):
-        work()
-    return (time.process_time() - start) / repeats
-
-
-def main() -> None:
+def timings() -> Iterator[list[str]]:
     rows, labels = synthetic()
     seen, seen_labels = rows[:15000], labels[:15000]
     estimators = dict(fitted(seen, seen_labels)) | {
@@ -36,27 +29,26 @@ def main() -> None:
     }
     many = np.random.default_rng(0).normal(rows[np.arange(ROWS) % len(rows)], 0.2)
     features = [*FEATURE_IDS][: rows.shape[1]]
-    print(
-        "| Model | convert (s) | One window (µs) | One row (µs) | theirs | 500,000 (s) | theirs |"
-    )
-    print("|---" * 7 + "|")
     for name, estimator in estimators.items():
         model = convert(estimator, seen)
-        converting = seconds(partial(convert, estimator, seen))
+        converting = cpu_s(partial(convert, estimator, seen))
         score = convert(estimator, seen, features=features, min_agreement=0).window_scorer()
-        window = seconds(partial(score, [1] * FEATURE_COUNT), 300)
+        window = cpu_s(partial(score, [1] * FEATURE_COUNT), 300)
         some = many[: SLOW_ROWS if name in ("KNN", "RBF SVM") else ROWS]
-        one = [seconds(partial(each.predict, many[:1]), 100) for each in (model, estimator)]
+        one = [cpu_s(partial(each.predict, many[:1]), 100) for each in (model, estimator)]
         bulk = [
-            seconds(partial(each.predict, some)) * ROWS / len(some) for each in (model, estimator)
+            cpu_s(partial(each.predict, some)) * ROWS / len(some) for each in (model, estimator)
         ]
-        print(
-            f"| {name} | {converting:.2f} | {window * 1e6:.0f} | {one[0] * 1e6:.0f} |"
-            f" {one[1] * 1e6:.0f} | {bulk[0]:.3f} | {bulk[1]:.3f} |",
-            flush=True,
-        )
+        yield [
+            name,
+            f"{converting:.2f}",
+            f"{window * 1e6:.0f}",
+            f"{one[0] * 1e6:.0f} ({one[1] * 1e6:.0f})",
+            f"{bulk[0]:.3f} ({bulk[1]:.3f})",
+        ]
 
 
 if __name__ == "__main__":
     with threadpool_limits(1):
-        main()
+        headings = ["Model", "Convert (s)", "One window (µs)", "One row (µs)", f"{ROWS:,} rows (s)"]
+        print_table(headings, timings())

@@ -1,87 +1,99 @@
-"""`fixguard replay` beside GNSS-SDR on the same files, and its memory on a ten times longer stream.
+"""`fixguard replay` beside GNSS-SDR on the same files, and its memory on a far longer stream."""
 
-With no arguments it simulates the files. Otherwise: FILE RATE_HZ, for `ci16_le` samples.
-"""
-
-import resource
+import math
+import os
 import shutil
 import subprocess
-import sys
 import tempfile
-import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+
+from fixguard_hil.gps.earth import to_ecef
 from fixguard_hil.receiver import gnss_sdr
 from fixguard_hil.receiver.capture import open_capture
+from fixguard_hil.scenario_file import load_scenario
+from harness import FIXGUARD, Run, fixguard, need, print_table, print_text, run
 
+SCENARIO = "clean-static"
+FILES = [(4e6, 10), (4e6, 60), (25e6, 10), (25e6, 30)]  # Sample rate, and seconds.
+PIPED = (4e6, 600)
 CHANNELS = 8
-SIMULATED = [(4e6, 10), (4e6, 60), (25e6, 10), (25e6, 30)]  # Sample rate, and seconds.
-# The kernel's rusage would count the memory of this process too, from before the exec.
-REPLAY = (
-    "import sys; from fixguard_cli.main import main; status = main(sys.argv[1:]);"
-    "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]); sys.exit(status)"
-)
+REPLAY = f"replay --json --channels {CHANNELS}"
 
 
-def children_cpu_s() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
+def simulate(rate_hz: float, duration_s: float) -> str:
+    return f"simulate {SCENARIO} --level iq --rate {rate_hz} --duration {duration_s} --out"
 
 
-def simulate(rate_hz: float, duration_s: float, out: Path | str) -> list[str]:
-    words = f"simulate clean-static --level iq --rate {rate_hz} --duration {duration_s} --out"
-    return [sys.executable, "-m", "fixguard_cli", *words.split(), str(out)]
-
-
-def replay(
-    path: Path | str, rate_hz: float, stdin: int | None = None
-) -> tuple[float, float, float]:
-    """CPU seconds, wall seconds and peak megabytes of the whole command."""
-    words = f"replay --json --channels {CHANNELS} --rate {rate_hz}".split()
-    cpu_s, wall_s = children_cpu_s(), time.perf_counter()
-    output = subprocess.check_output([sys.executable, "-c", REPLAY, *words, path], stdin=stdin)
-    return children_cpu_s() - cpu_s, time.perf_counter() - wall_s, int(output.split()[-1]) / 1024
-
-
-def compare(path: Path, rate_hz: float) -> None:
-    capture = open_capture(path, "ci16_le", rate_hz, inverted=False)
-    cpu_s, wall_s, peak_mb = min(replay(path, rate_hz) for _ in range(3))
-    line = (
-        f"{capture.duration_s:.0f} s at {rate_hz / 1e6:g} Msps: {cpu_s:.2f} s of CPU,"
-        f" {wall_s:.2f} s in all, {peak_mb:.0f} MB"
-    )
-    if shutil.which(gnss_sdr.PROGRAM):
-        with tempfile.TemporaryDirectory() as folder:
-            start_s = children_cpu_s()
-            # Its usual search, which is a third as wide as ours.
-            run = gnss_sdr.run(capture, Path(folder), CHANNELS, doppler_hz=5000)
-            peer_s = children_cpu_s() - start_s
-        line += (
-            f"; GNSS-SDR {peer_s:.1f} s for {len(run.satellites)} satellites,"
-            f" {peer_s / cpu_s:.1f} times as much"
+def error_m(fix: Sequence[float] | None) -> str:
+    if not fix:
+        return "No fix"
+    site = load_scenario(SCENARIO)
+    found_m, true_m = (
+        np.array(to_ecef(math.radians(latitude), math.radians(longitude), height_m))
+        for latitude, longitude, height_m in (
+            fix,
+            (site.latitude_deg, site.longitude_deg, site.height_m),
         )
-    print(line, flush=True)
+    )
+    return f"{np.linalg.norm(found_m - true_m):.1f}"
 
 
-def stream_longer(rate_hz: float, duration_s: float) -> None:
-    with subprocess.Popen(simulate(rate_hz, duration_s, "-"), stdout=subprocess.PIPE) as source:
-        assert source.stdout
-        cpu_s, _, peak_mb = replay("-", rate_hz, source.stdout.fileno())
-    print(
-        f"{duration_s} s at {rate_hz / 1e6:g} Msps, piped: {cpu_s:.1f} s of CPU, {peak_mb:.0f} MB"
+def own_error_m(done: Run) -> str:
+    fix = done.json[0]["fix"]
+    return error_m(fix and [*fix.values()])
+
+
+def by_gnss_sdr(path: Path) -> tuple[float, str]:
+    """Its CPU time, with none of ours, and the error of its last fix."""
+    capture = open_capture(path, inverted=False)
+    with tempfile.TemporaryDirectory() as folder:
+        start_s = sum(os.times()[2:4])
+        # Its usual search, which is a third as wide as ours.
+        fixes = gnss_sdr.run(capture, Path(folder), CHANNELS, doppler_hz=5000).fixes
+        return sum(os.times()[2:4]) - start_s, error_m(fixes[-1] if fixes else None)
+
+
+def rows(scratch: Path) -> Iterator[list[str]]:
+    path = scratch / "clean.sigmf-data"
+    for rate_hz, duration_s in FILES:
+        fixguard(simulate(rate_hz, duration_s), path.with_suffix(""))
+        ours = min(fixguard(REPLAY, path) for _ in range(3))
+        peer_s, peer_error_m = by_gnss_sdr(path)
+        yield [
+            f"{duration_s} s at {rate_hz / 1e6:g} Msps",
+            f"{ours.cpu_s:.2f}",
+            f"{peer_s:.1f}",
+            f"{peer_s / ours.cpu_s:.1f}",
+            f"{ours.peak_mb:.0f}",
+            f"{own_error_m(ours)}; {peer_error_m}",
+        ]
+    rate_hz, duration_s = PIPED
+    making = [*FIXGUARD, *simulate(rate_hz, duration_s).split(), "-"]
+    with subprocess.Popen(making, stdout=subprocess.PIPE) as source:
+        ours = fixguard(f"{REPLAY} --rate {rate_hz} -", stdin=source.stdout)
+    title = f"{duration_s} s at {rate_hz / 1e6:g} Msps, piped"
+    yield [title, f"{ours.cpu_s:.1f}", "", "", f"{ours.peak_mb:.0f}", own_error_m(ours)]
+
+
+def main(scratch: Path) -> None:
+    need(shutil.which(gnss_sdr.PROGRAM), gnss_sdr.PROGRAM)
+    peer = f"GNSS-SDR {run([gnss_sdr.PROGRAM, '--version']).output.split()[2]} (s)"
+    print_table(
+        ["File", "`replay` (s)", peer, "Ratio", "Peak (MB)", "Each one's last fix is off by (m)"],
+        rows(scratch),
+    )
+    fixguard(simulate(4e6, 0.5), scratch / "short")
+    new = {"NUMBA_CACHE_DIR": str(scratch / "numba")}
+    first, second = (fixguard(REPLAY, scratch / "short.sigmf-data", env=new) for _ in range(2))
+    print_text(
+        f"Half a second of samples takes {second.cpu_s:.1f} s, nearly all of it start-up. The first"
+        f" run after installing spends {first.cpu_s - second.cpu_s:.0f} s more on compiling."
     )
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        compare(Path(sys.argv[1]), float(sys.argv[2]))
-    else:
-        for rate_hz, duration_s in SIMULATED:
-            with tempfile.TemporaryDirectory() as scratch:
-                subprocess.run(
-                    simulate(rate_hz, duration_s, Path(scratch) / "clean"),
-                    check=True,
-                    capture_output=True,
-                )
-                compare(Path(scratch) / "clean.sigmf-data", rate_hz)
-        stream_longer(4e6, 600)
+    with tempfile.TemporaryDirectory() as name:
+        main(Path(name))

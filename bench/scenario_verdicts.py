@@ -1,9 +1,6 @@
 """Every built-in scenario as I/Q through `replay`: when it alarms, and when its fix is 10 m off."""
 
-import json
-import shlex
 import subprocess
-import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -15,18 +12,18 @@ from fixguard.readers import open_recording
 from fixguard_hil.propagation import propagate
 from fixguard_hil.scenario import JUMP_DEADLINE_S, MOVED_M, Scenario
 from fixguard_hil.scenario_file import BUILT_IN, load_scenario
+from harness import FIXGUARD, fixguard, print_table, print_text, progress
 
-COMMAND = [sys.executable, "-m", "fixguard_cli"]
 DURATION_S = 80
 SEEDS = 2
 
 
 def alarm_s(name: str, seed: int, observations: Path) -> float:
     making = f"simulate {name} --level iq --out - --duration {DURATION_S} --seed {seed}".split()
-    replaying = shlex.split(f"replay - --format ci16_le --rate 4e6 --json --out '{observations}'")
-    with subprocess.Popen(COMMAND + making, stdout=subprocess.PIPE) as maker:
-        done = subprocess.run(COMMAND + replaying, stdin=maker.stdout, stdout=subprocess.PIPE)
-    events = json.loads(done.stdout)["events"]
+    replaying = "replay - --format ci16_le --rate 4e6 --json --out"
+    with subprocess.Popen(FIXGUARD + making, stdout=subprocess.PIPE) as maker:
+        done = fixguard(replaying, observations, stdin=maker.stdout, statuses=(0, 1))
+    events = done.json[0]["events"]
     return next((float(e["t_s"]) for e in events if e["state"] == "spoofed"), np.inf)
 
 
@@ -44,19 +41,37 @@ def moved_s(scenario: Scenario, seed: int, observations: Path, onset_s: float) -
     return float(t_s[(t_s >= onset_s) & (off_m >= MOVED_M)].min(initial=np.inf))
 
 
+def seconds(value_s: float, digits: int) -> str:
+    return "never" if value_s == np.inf else f"{value_s:.{digits}f}"
+
+
+def attacked(name: str, path: Path) -> tuple[str, str, str]:
+    scenario, alarms, moves = load_scenario(name), [], []
+    attack = scenario.attack
+    assert attack
+    for seed in range(SEEDS):
+        found_s = alarm_s(name, seed, path) - attack.start_s
+        by_s = moved_s(scenario, seed, path, attack.start_s) - attack.start_s
+        timely = 0 <= found_s < np.inf and found_s <= by_s + JUMP_DEADLINE_S * attack.jumps
+        alarms.append(seconds(found_s, 0) if timely else f"**{seconds(found_s, 0)}**")
+        moves.append(seconds(by_s, 1))
+    return f"`{name}`{', a jump' * attack.jumps}", ", ".join(alarms), ", ".join(moves)
+
+
+def main(path: Path) -> None:
+    attacks = [name for name in BUILT_IN if load_scenario(name).attack]
+    print_table(
+        ["Scenario", "Alarm (s)", "10 m off (s)"], (attacked(name, path) for name in attacks)
+    )
+    harmless, alarmed = [name for name in BUILT_IN if name not in attacks], []
+    for name in harmless:
+        progress(name)
+        alarmed += [f"`{name}`" for seed in range(SEEDS) if alarm_s(name, seed, path) < np.inf]
+    print_text(
+        f"False alarms in the {len(harmless)} harmless scenarios: {', '.join(alarmed) or 'none'}."
+    )
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch) / "replayed.fgo"
-        for name in sys.argv[1:] or BUILT_IN:
-            scenario, results = load_scenario(name), []
-            for seed in range(SEEDS):
-                found_s = alarm_s(name, seed, path)
-                if attack := scenario.attack:
-                    by_s = moved_s(scenario, seed, path, attack.start_s)
-                    found_s, by_s = found_s - attack.start_s, by_s - attack.start_s
-                    timely = 0 <= found_s <= (by_s + JUMP_DEADLINE_S if attack.jumps else by_s)
-                    verdict = "in time" if timely else "MISSED"
-                    results.append(f"alarm {found_s:4.1f} s, 10 m {by_s:4.1f} s, {verdict}")
-                else:
-                    results.append("no alarm" if found_s == np.inf else f"FALSE at {found_s} s")
-            print(f"{name:18}", "; ".join(results), flush=True)
+        main(Path(scratch) / "replayed.fgo")

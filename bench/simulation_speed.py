@@ -3,69 +3,62 @@
 The peer runs if FIXGUARD_GPS_SDR_SIM names its program and the corpus has its ephemerides.
 """
 
+import contextlib
 import os
-import subprocess
-import sys
 import tempfile
-import time
+from collections.abc import Iterator
 from pathlib import Path
 
-from corpus import CORPUS
+from harness import CORPUS, FIXGUARD, Run, print_table, run
 
-EPHEMERIS = CORPUS.resolve() / "iq" / "nav" / "brdc0010.22n"
+EPHEMERIS = CORPUS / "iq" / "nav" / "brdc0010.22n"
 SAMPLES = [(4_000_000, 6), (4_000_000, 60), (25_000_000, 10)]  # Rate, and seconds.
-TRACKED = ["--level correlator", "--level correlator --receiver gnss-sdr", "--level ubx"]
+TRACKED = {
+    "Taps": "--level correlator",
+    "GNSS-SDR's dumps": "--level correlator --receiver gnss-sdr",
+    "UBX": "--level ubx",
+}
+RUNS = 2
 
 
-def cost(command: list[str]) -> tuple[float, float, float]:
-    """The best of three runs: CPU seconds, wall seconds and peak megabytes."""
+def best(command: list[str]) -> Run:
     runs = []
-    for _ in range(3):
-        with tempfile.TemporaryDirectory() as folder:
-            began_s = time.perf_counter()
-            quiet = subprocess.DEVNULL
-            process = subprocess.Popen(command, cwd=folder, stdout=quiet, stderr=quiet)
-            _, status, usage = os.wait4(process.pid, 0)
-            process.returncode = os.waitstatus_to_exitcode(status)
-            if process.returncode:
-                raise subprocess.CalledProcessError(process.returncode, command)
-            wall_s = time.perf_counter() - began_s
-            runs.append((usage.ru_utime + usage.ru_stime, wall_s, usage.ru_maxrss / 1024))
+    for _ in range(RUNS):  # Each in a new folder, since replacing a large file takes time.
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            runs.append(run(command))
     return min(runs)
 
 
-def ours(scenario: str, options: str) -> tuple[float, float, float]:
-    command = [sys.executable, "-m", "fixguard_cli", "simulate", scenario, "--out", "out"]
-    return cost(command + options.split())
+def row(title: str, duration_s: int, words: list[str], peer: list[str] | None = None) -> list[str]:
+    ours = best([*FIXGUARD, "simulate", *words, "--duration", str(duration_s), "--out", "out"])
+    beside = "Not run" if "iq" in words else ""
+    if peer:
+        peer_s = best(peer).cpu_s
+        beside = f"{peer_s:.2f}, which is {peer_s / ours.cpu_s:.1f} times as much"
+    speed = f"{duration_s / ours.cpu_s:,.1f}"
+    return [f"{title}, {duration_s:,} s", f"{ours.cpu_s:.2f}", speed, f"{ours.peak_mb:.0f}", beside]
 
 
-def samples(scenario: Path, peer: str | None) -> None:
+def rows(sky: Path) -> Iterator[list[str]]:
+    real = f"ephemeris = '{EPHEMERIS}'\nstart = 2022-01-01T12:00:00\n"
+    sky.write_text(real if EPHEMERIS.exists() else "")
+    program = os.environ.get("FIXGUARD_GPS_SDR_SIM") if EPHEMERIS.exists() else None
     for rate_hz, duration_s in SAMPLES:
-        options = f"--level iq --rate {rate_hz} --duration {duration_s}"
-        cpu_s, wall_s, peak_mb = ours(str(scenario), options)
-        line = (
-            f"I/Q, {duration_s} s at {rate_hz / 1e6:g} Msps: {cpu_s:.2f} s of CPU,"
-            f" {wall_s:.2f} s in all, {peak_mb:.0f} MB"
+        theirs = f"-l 47.397742,8.545594,500 -t 2022/01/01,12:00:00 -s {rate_hz} -d {duration_s}"
+        yield row(
+            f"I/Q at {rate_hz / 1e6:g} Msps",
+            duration_s,
+            [str(sky), "--level", "iq", "--rate", str(rate_hz)],
+            [program, "-e", str(EPHEMERIS), *theirs.split()] if program else None,
         )
-        if peer:
-            words = f"-l 47.397742,8.545594,500 -t 2022/01/01,12:00:00 -s {rate_hz} -d {duration_s}"
-            peer_s, peer_wall_s, _ = cost([peer, "-e", str(EPHEMERIS), *words.split()])
-            line += (
-                f"; gps-sdr-sim, with no noise, {peer_s:.2f} and {peer_wall_s:.2f} s:"
-                f" {peer_s / cpu_s:.1f} and {peer_wall_s / wall_s:.1f} times as long"
-            )
-        print(line, flush=True)
+    for title, options in TRACKED.items():
+        for duration_s in (360, 3600):
+            yield row(title, duration_s, ["drag-off", *options.split()])
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        sky = Path(scratch) / "sky.toml"
-        real = f"ephemeris = '{EPHEMERIS}'\nstart = 2022-01-01T12:00:00\n"
-        sky.write_text(real if EPHEMERIS.exists() else "")
-        samples(sky, os.environ.get("FIXGUARD_GPS_SDR_SIM") if EPHEMERIS.exists() else None)
-    for level in TRACKED:
-        for seconds in (360, 3600):
-            spent_s, _, memory_mb = ours("drag-off", f"{level} --duration {seconds}")
-            print(
-                f"{level}, {seconds} s: {seconds / spent_s:.0f} times real time, {memory_mb:.0f} MB"
-            )
+        print_table(
+            ["Output", "CPU (s)", "Times real time", "Peak (MB)", "gps-sdr-sim (s)"],
+            rows(Path(scratch, "sky.toml")),
+        )

@@ -1,58 +1,31 @@
-"""`fixguard train` on the corpus and on a full-size table, and beside a plain GridSearchCV."""
+"""`fixguard train` on a small and a full-size table, and beside a plain GridSearchCV."""
 
 import json
-import subprocess
 import sys
 import tempfile
-import time
 import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil  # type: ignore[import-untyped]
 from sklearn.metrics import make_scorer
 from sklearn.model_selection import GridSearchCV, PredefinedSplit
 from sklearn.pipeline import Pipeline
 
-from corpus import CORPUS
+from fixguard.model import Model
 from fixguard.model_file import load_model
 from fixguard_train.candidates import CANDIDATES
 from fixguard_train.dataset import from_table
 from fixguard_train.search import DEFAULT_FALSE_ALARMS, detection
 from fixguard_train.splits import CONFIRM, split
 from fixguard_train.tables import load_tables
+from harness import fixguard, print_table, print_text, run
 from workbook import workbook
 
 SUBSET_ROWS = 40_000
 FALSE_ALARMS = DEFAULT_FALSE_ALARMS[False].rate
 # A kernel SVM or KNN on all the rows would be far slower and fit no MCU, so the peer is spared.
 PLAIN = [c for c in CANDIDATES if c.family not in ("svm", "knn") and c.name[:9] != "logistic-"]
-
-
-def timed(title: str, *arguments: str | Path) -> Any:
-    """Memory is the peak of all its processes together."""
-    began_s, peak_bytes = time.monotonic(), 0
-    cpu_s: dict[int, float] = {}
-    with psutil.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE) as process:
-        while process.poll() is None:
-            try:
-                family = [process, *process.children(recursive=True)]
-                peak_bytes = max(peak_bytes, sum(one.memory_info().rss for one in family))
-                cpu_s |= {one.pid: sum(one.cpu_times()[:2]) for one in family}
-            except psutil.NoSuchProcess:
-                continue
-            time.sleep(0.1)
-        result = json.loads(process.stdout.read())
-    print(
-        f"{title}: {time.monotonic() - began_s:.1f} s, {sum(cpu_s.values()):.1f} s of CPU,"
-        f" {peak_bytes / 1e6:.0f} MB; {result['selected']}"
-    )
-    return result
-
-
-def train(title: str, data: Path, out: Path) -> Any:
-    return timed(title, "-m", "fixguard_cli", "train", data, "--out", out, "--json")
 
 
 def merit(attack: Any, scores: Any) -> float:
@@ -76,31 +49,40 @@ def grid_search(table: Path) -> None:
     print(json.dumps({"selected": PLAIN[grid.best_index_].name, "found": found}))
 
 
-def compare(table: Path, out: Path) -> None:
-    workbook(SUBSET_ROWS, seed=1).write_parquet(table)
-    train(f"{SUBSET_ROWS:,} rows", table, out)
-    theirs = timed("The same by GridSearchCV", __file__, table)["found"]
-    data, model = from_table(load_tables([table])), load_model(out)
+def found_by(model: Model, table: Path) -> float:
+    data = from_table(load_tables([table]))
     rows = split(data.source, data.t_s, data.kind, data.harmless, 0).fold == CONFIRM
     x = data.x[rows][:, [data.names.index(item.name) for item in model.inputs]]
-    print(
-        f"Found in the untouched rows at {FALSE_ALARMS:.1%} false alarms:"
-        f" ours {merit(data.attack[rows], model.scores(x)):.2%}, GridSearchCV's {theirs:.2%}"
+    return merit(data.attack[rows], model.scores(x))
+
+
+def main(folder: Path) -> None:
+    full, out = workbook(), folder / "model.json"
+    full.write_csv(csv := folder / "full.csv")
+    full.write_excel(excel := folder / "full.xlsx")
+    workbook(SUBSET_ROWS, seed=1).write_parquet(subset := folder / "subset")
+    tables = {
+        f"{len(full):,} rows of CSV": csv,
+        "The same in Excel": excel,
+        f"{SUBSET_ROWS:,} rows, with conversion and costs": subset,
+    }
+    runs = {title: fixguard("train --json --out", out, table) for title, table in tables.items()}
+    theirs = run([sys.executable, __file__, subset])
+    runs["The same by GridSearchCV, without SVM and KNN"] = theirs
+    print_table(
+        ["Data", "Wall (s)", "CPU (s)", "Peak (MB)", "Selects"],
+        [(title, *done.cells, f"`{done.json[0]['selected']}`") for title, done in runs.items()],
+    )
+    print_text(
+        f"At {FALSE_ALARMS:.1%} false alarms on untouched rows of the small table, ours finds"
+        f" {found_by(load_model(out), subset):.1%} and GridSearchCV's"
+        f" {theirs.json[0]['found']:.1%}."
     )
 
 
-def main() -> None:
-    with tempfile.TemporaryDirectory() as name:
-        folder, full = Path(name), workbook()
-        out = folder / "model.json"
-        if CORPUS.is_dir():
-            train("The corpus", CORPUS / "MANIFEST.tsv", out)
-        full.write_csv(folder / "full.csv")
-        train(f"{len(full):,} rows of CSV", folder / "full.csv", out)
-        full.write_excel(folder / "full.xlsx")
-        train("The same in Excel", folder / "full.xlsx", out)
-        compare(folder / "subset", out)
-
-
 if __name__ == "__main__":
-    grid_search(Path(sys.argv[1])) if sys.argv[1:] else main()
+    if sys.argv[1:]:  # In a process of its own, to be timed as ours is.
+        grid_search(Path(sys.argv[1]))
+    else:
+        with tempfile.TemporaryDirectory() as name:
+            main(Path(name))

@@ -14,6 +14,7 @@ from fixguard_cli.main import build_parser
 from fixguard_companion.config import KEYS
 from fixguard_hil.rig.suite import load_suite
 from fixguard_hil.scenario_file import BUILT_IN, load_scenario
+from regenerate import NAMES, PAGE, SECTION, regenerate_all
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -83,6 +84,37 @@ def test_every_setting_and_scenario_is_in_the_manual():
     assert sorted(re.findall(r"^\| `(\w+)`", settings, re.M)) == sorted(KEYS)
     scenarios = (ROOT / "docs" / "scenarios.md").read_text()
     assert [name for name in BUILT_IN if f"{name.removeprefix('texbat-')}`" not in scenarios] == []
+
+
+def test_every_benchmark_has_one_section_and_a_turn():
+    scripts = [path for path in (ROOT / "bench").glob("*.py") if "__main__" in path.read_text()]
+    names = sorted(path.stem for path in scripts if path.stem != "regenerate")
+    text = PAGE.read_text()
+    assert sorted(name for name, _ in SECTION.findall(text)) == names == sorted(NAMES)
+    assert text.count("<!--") == 2 * len(names)
+
+
+def test_only_a_benchmark_that_ends_well_changes_its_section(tmp_path, capfd):
+    scripts = {
+        "crashes": "print('half a table'); 1 / 0",
+        "silent": "",
+        "unclosed": "print('new')",
+        "lacking": "import sys; print('half a table'); sys.exit(77)",
+        "works": r"print('| µs | \\1 |')",
+    }
+    for name, code in scripts.items():
+        (tmp_path / f"{name}.py").write_text(code)
+    page = tmp_path / "page.md"
+    old = "".join(f"Prose.\n<!-- bench/{n}.py -->\nold {n}\n<!-- end -->\n" for n in scripts)
+    page.write_text(old := old.replace("old unclosed\n<!-- end -->\n", ""))
+
+    assert regenerate_all([(2, [tmp_path / f"{name}.py" for name in scripts])], page) == 1
+    new = old.replace("old works\n", "\n| µs | \\1 |\n\n")
+    assert page.read_text() == new
+    assert "left as they were: crashes.py, silent.py, unclosed.py\n" in capfd.readouterr().err
+
+    assert regenerate_all([(1, [tmp_path / "lacking.py", tmp_path / "works.py"])], page) == 0
+    assert page.read_text() == new
 
 
 @pytest.mark.parametrize("folder", MAY_IMPORT)
