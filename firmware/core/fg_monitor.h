@@ -1,7 +1,8 @@
 /// The core's first step: observations in, one vector of features out for each second.
 ///
 /// The caller owns the state; the monitor keeps no pointer to anything it is given. Fields other
-/// than `dropped` are private.
+/// than `dropped` are private. Small ones come first in each struct, where Thumb code reaches them
+/// with its short instructions.
 #ifndef FG_MONITOR_H
 #define FG_MONITOR_H
 
@@ -31,12 +32,6 @@ typedef struct {
 } fg_track_cn0_t;
 
 typedef struct {
-    uint32_t t_us; ///< Of the latest range. This and the next two wrap.
-    uint32_t range_mm;
-    uint32_t code_carrier_mm;
-    int32_t rate_mm_s;
-    int32_t gained_mm; ///< Code minus carrier, against the previous window's mean.
-    int32_t gained_sum_mm;
     int16_t drift_cm;
     uint8_t count;
     uint8_t age;
@@ -44,16 +39,15 @@ typedef struct {
     uint8_t stepped; ///< Windows for which a step is still remembered.
     bool strong;
     bool compared; ///< With its Doppler, in this window.
+    uint32_t t_us; ///< Of the latest range. This and the next two wrap.
+    uint32_t range_mm;
+    uint32_t code_carrier_mm;
+    int32_t rate_mm_s;
+    int32_t gained_mm; ///< Code minus carrier, against the previous window's mean.
+    int32_t gained_sum_mm;
 } fg_track_range_t;
 
 typedef struct {
-    uint32_t prompt_sum;
-    uint32_t early_sum;
-    uint32_t late_sum;
-    uint32_t noise_sum; ///< Of the changes in |E| - |L| from one sample to the next.
-    uint32_t swing_sum; ///< Of the squared distances of |P| from `first_prompt`, as shares of it.
-    uint32_t first_prompt;
-    int32_t last_difference;
     int16_t level_db_q8; ///< This and the next four are baselines.
     int16_t ratio_q12;
     int16_t delta_q12;
@@ -62,11 +56,16 @@ typedef struct {
     uint8_t count;
     uint8_t age;
     uint8_t integration_ms; ///< Zero until the first sample.
+    uint32_t prompt_sum;
+    uint32_t early_sum;
+    uint32_t late_sum;
+    uint32_t noise_sum; ///< Of the changes in |E| - |L| from one sample to the next.
+    uint32_t swing_sum; ///< Of the squared distances of |P| from `first_prompt`, as shares of it.
+    uint32_t first_prompt;
+    int32_t last_difference;
 } fg_track_peak_t;
 
 typedef struct {
-    fg_track_range_t range;
-    fg_track_peak_t peak;
     fg_track_cn0_t cn0;
     uint8_t system;
     uint8_t band;
@@ -76,9 +75,18 @@ typedef struct {
     int8_t elevation_deg;
     bool software;
     uint8_t tap_channel; ///< Counted from one.
+    fg_track_range_t range;
+    fg_track_peak_t peak;
 } fg_track_t;
 
 typedef struct {
+    uint8_t track; ///< Counted from one; zero while it is free.
+    uint8_t count;
+    uint8_t age;
+    uint8_t search; ///< fg_search_t, the latest.
+    uint8_t search_age;
+    uint8_t swings; ///< Of |P| across its baseline and back. Odd while it is above.
+    uint8_t azimuth_q8;
     int32_t shape_sums_q12[FG_SHAPE_COUNT];
     int32_t beat_sum; ///< Of twist times the step of |P|.
     uint32_t beat_squares;
@@ -88,13 +96,6 @@ typedef struct {
     uint16_t base_prompt;
     int16_t last_twist_q12;
     int16_t shape_q12[FG_SHAPE_COUNT]; ///< The baseline.
-    uint8_t track;                     ///< Counted from one; zero while it is free.
-    uint8_t count;
-    uint8_t age;
-    uint8_t search; ///< fg_search_t, the latest.
-    uint8_t search_age;
-    uint8_t swings; ///< Of |P| across its baseline and back. Odd while it is above.
-    uint8_t azimuth_q8;
 } fg_tap_channel_t;
 
 /// The highest level that the strongest signals have held.
@@ -106,20 +107,20 @@ typedef struct {
 } fg_ceiling_t;
 
 typedef struct {
-    fg_ceiling_t all;
-    fg_ceiling_t systems[FG_SYSTEM_COUNT];
     uint8_t untracked[FG_SYSTEM_COUNT]; ///< High satellites without a C/N0, in the latest list.
     uint8_t untracked_so_far[FG_SYSTEM_COUNT];
     uint8_t listed_systems;
+    fg_ceiling_t all;
+    fg_ceiling_t systems[FG_SYSTEM_COUNT];
 } fg_sky_t;
 
 typedef struct {
-    int16_t band_bias_m[FG_SYSTEM_COUNT][FG_BAND_COUNT];
     int32_t slope_mm_s; ///< A software receiver's own code-carrier drift.
     int16_t error_cm;
     int16_t recent_error_cm;
     uint8_t slope_age;
     uint8_t error_age;
+    int16_t band_bias_m[FG_SYSTEM_COUNT][FG_BAND_COUNT];
 } fg_ranges_t;
 
 typedef struct {
@@ -147,14 +148,6 @@ typedef struct {
 } fg_clock_t;
 
 typedef struct {
-    fg_motion_t latest;
-    fg_motion_t previous;
-    fg_motion_t anchor; ///< The last fix that had been steady.
-    fg_clock_t clock;
-    fg_clock_t previous_clock;
-    int32_t drift_mm[3];
-    int32_t astray_mm[3]; ///< Movement since the anchor that velocity does not explain.
-    uint32_t accuracy_mm;
     int16_t time_step_s;
     uint16_t present; ///< FG_REPORT_* bits seen in this window.
     uint8_t fix_type;
@@ -163,6 +156,14 @@ typedef struct {
     bool had_fix; ///< At any time in this window.
     bool weak;
     bool blind; ///< The fix has been lost since the anchor.
+    fg_motion_t latest;
+    fg_motion_t previous;
+    fg_motion_t anchor; ///< The last fix that had been steady.
+    fg_clock_t clock;
+    fg_clock_t previous_clock;
+    int32_t drift_mm[3];
+    int32_t astray_mm[3]; ///< Movement since the anchor that velocity does not explain.
+    uint32_t accuracy_mm;
 } fg_solution_t;
 
 typedef struct {
@@ -173,12 +174,12 @@ typedef struct {
 } fg_gauge_t;
 
 typedef struct {
-    fg_gauge_t power;
-    fg_gauge_t agc;
-    fg_gauge_t noise;
     int16_t recent_rise_db_q8; ///< Of the power.
     int16_t jamming;
     int16_t spoofing;
+    fg_gauge_t power;
+    fg_gauge_t agc;
+    fg_gauge_t noise;
 } fg_front_end_t;
 
 typedef struct {
@@ -187,18 +188,6 @@ typedef struct {
 } fg_dropped_t;
 
 typedef struct {
-    fg_track_t tracks[FG_MAX_SIGNALS];
-    uint8_t buckets[FG_TRACK_BUCKETS];
-    fg_sky_t sky;
-    fg_ranges_t ranges;
-    fg_peaks_t peaks;
-    fg_tap_channel_t tap_channels[FG_MAX_TAP_CHANNELS];
-    fg_solution_t solution;
-    fg_front_end_t front_end;
-    fg_dropped_t dropped;
-    int64_t now_us;
-    int64_t deadline_us;
-    int32_t interval_us; ///< Between the last two epochs.
     uint8_t track_count;
     uint8_t idle_count;
     uint8_t secondary_count;
@@ -211,6 +200,18 @@ typedef struct {
     bool started;
     bool open; ///< The window holds observations.
     bool due;
+    fg_peaks_t peaks;
+    int32_t interval_us; ///< Between the last two epochs.
+    int64_t now_us;
+    int64_t deadline_us;
+    fg_dropped_t dropped;
+    fg_ranges_t ranges;
+    fg_sky_t sky;
+    fg_solution_t solution;
+    fg_front_end_t front_end;
+    uint8_t buckets[FG_TRACK_BUCKETS];
+    fg_tap_channel_t tap_channels[FG_MAX_TAP_CHANNELS];
+    fg_track_t tracks[FG_MAX_SIGNALS];
 } fg_monitor_t;
 
 void fg_monitor_init(fg_monitor_t *self);

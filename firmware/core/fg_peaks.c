@@ -223,7 +223,6 @@ static void learn_channel(fg_track_peak_t *peak, const reading_t *now) {
 
 /// The channels that have a past, compared with it.
 typedef struct {
-    int16_t change_db_q8[FG_MAX_SIGNALS];
     fg_top_t top;
     int32_t count;
     int32_t open_sky_db_q8;
@@ -243,6 +242,7 @@ typedef struct {
     int32_t misshapen;
     int32_t beating;
     int32_t disturbed;
+    int16_t change_db_q8[FG_MAX_SIGNALS];
 } survey_t;
 
 static void compare_channel(const fg_track_peak_t *peak, const reading_t *now, survey_t *survey) {

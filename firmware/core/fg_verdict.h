@@ -27,20 +27,20 @@ typedef struct {
 /// The caller owns it and may read `verdict`; the rest is private.
 typedef struct {
     fg_verdict_t verdict;
-    int64_t judged_us[FG_CHECK_COUNT];  ///< When each check last had a finding.
-    int64_t doubted_us[FG_CHECK_COUNT]; ///< When that last was not a pass.
-    uint8_t weights[FG_CHECK_COUNT];    ///< How long each has been finding an attack.
+    bool had_evidence;
+    bool on_ground;
+    bool blind;
+    uint32_t doubted;
+    uint32_t alarms;
     int64_t first_evidence_us;
     int64_t evidence_us; ///< The latest; may be read too.
     int64_t alarmed_us;  ///< When a check last found an attack that had lasted; may be read too.
     int64_t watched_since_us;
     int64_t held_since_us;
     int64_t clean_since_us;
-    uint32_t doubted;
-    uint32_t alarms;
-    bool had_evidence;
-    bool on_ground;
-    bool blind;
+    uint8_t weights[FG_CHECK_COUNT];    ///< How long each has been finding an attack.
+    int64_t judged_us[FG_CHECK_COUNT];  ///< When each check last had a finding.
+    int64_t doubted_us[FG_CHECK_COUNT]; ///< When that last was not a pass.
 } fg_judge_t;
 
 void fg_judge_init(fg_judge_t *self);
