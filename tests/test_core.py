@@ -38,8 +38,18 @@ SKY = {"peer_count": 13, "peer_level_db": 45 * DB}
 RISE = {"cn0_change_db": 3 * DB, "cn0_top_rise_db": 3 * DB, "cn0_top_jitter_db": 0}
 POWER = RISE | {"power_rise_db": DB, "power_step_db": DB}
 PUSH = {"code_carrier_push_cm": 200, "code_carrier_misfit_cm": 10, "bend_share": 0}
+PEAKS = {"cn0_top_rise_db": 0, "prompt_top_rise_db": 0, "risen_share": 128, "prompt_excess_db": DB}
+FLAT = {"peer_spread_db": DB, "cn0_change_db": 0, "cn0_top_rise_db": 0}
+RISEN = PEAKS | {"prompt_rise_db": 3 * DB, "prompt_level_db": 46 * DB, "prompt_fall_db": 0}
+EMERGING = RISEN | {"cn0_top_rise_db": ABSENT}
+SETTLING = {"position_astray_m": 1000, "fix_steady_s": 1, "position_jump_m": 0}
+THROWN = {
+    "clock_step_m": 300,
+    "fix_steady_s": 0,
+    "range_step_count": 0,
+    "code_carrier_scatter_cm": 0,
+}
 CALM = {"fix_steady_s": 10, "code_carrier_scatter_cm": 499}
-PEAKS = {"prompt_top_rise_db": 0, "risen_share": 128, "prompt_excess_db": DB}
 
 
 @pytest.mark.parametrize(
@@ -71,7 +81,21 @@ PEAKS = {"prompt_top_rise_db": 0, "risen_share": 128, "prompt_excess_db": DB}
             200,
             PEAKS | {"prompt_rise_db": 2 * DB, "level_misfit_db": 100},
         ),
-        ("peak_shape", "misshapen_share", 152, 153, {}),
+        ("peak_shape", "misshapen_share", 152, 153, {"risen_share": 64}),
+        ("cn0_spread", "cn0_top_rise_db", 1 - DB, -DB, SKY | FLAT),
+        ("cn0_spread", "cn0_change_db", DB - 1, DB, SKY | FLAT),
+        ("peak_shape", "risen_share", 63, 64, {"misshapen_share": 256}),
+        ("peak_power", "prompt_top_rise_db", -1, 0, RISEN),
+        ("peak_power", "cn0_top_jitter_db", DB, DB - 1, RISEN | {"prompt_top_rise_db": 3 * DB}),
+        ("peak_power", "cn0_top_jitter_db", 51, 50, RISEN | {"prompt_top_rise_db": 100}),
+        ("peak_power", "prompt_level_db", 50 * DB - 1, 50 * DB, EMERGING),
+        ("peak_power", "prompt_fall_db", 75, 76, EMERGING),
+        ("peak_power", "cn0_top_rise_db", ABSENT, 0, EMERGING),
+        ("peak_power", "level_misfit_db", 664, 665, RISEN | {"bend_share": 0}),
+        ("position_velocity", "position_astray_m", 999, 1000, SETTLING),
+        ("position_velocity", "position_jump_m", 6, 5, SETTLING),
+        ("clock_step", "fix_steady_s", 0, 1, THROWN),
+        ("clock_step", "range_step_count", 0, 1, THROWN),
         ("code_carrier", "code_carrier_push_cm", 139, 140, PUSH),
         ("code_carrier", "code_carrier_misfit_cm", 67, 66, PUSH),
         ("code_carrier", "bend_share", 109, 108, PUSH),
@@ -122,6 +146,12 @@ def test_one_finding_is_suspicion_and_holds_the_baselines(judge):
 def test_gross_finding_counts_as_two(judge):
     assert judge.weigh(code_carrier=lib.FG_FINDING_GROSS) == "suspect"
     assert judge.weigh(code_carrier=ATTACK) == "spoofed"
+
+
+@pytest.mark.parametrize(("taps", "state"), [({}, "suspect"), ({"bend_share": 0}, "spoofed")])
+def test_one_gross_drift_is_enough_only_with_taps(judge, taps, state):
+    found = findings(code_carrier_common_cm=560, code_carrier_error_cm=10, **taps)
+    assert judge.weigh(code_carrier=found[IDS["code_carrier"]]) == state
 
 
 def test_flickering_attack_adds_up(judge):

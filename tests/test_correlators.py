@@ -10,19 +10,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fixguard.errors import FixguardError
-from fixguard.evaluation import judge_row
+from fixguard.evaluation import Outcome
 from fixguard.model_file import load_model
 from fixguard.observations import L1_WAVELENGTH_M, SIGNAL, join
 from fixguard.readers import open_recording
 from fixguard.readers.gnss_sdr import RECORD, DumpStream, infer_sample_rate_hz
 from fixguard.scan import scan
 from fixguard_hil.dumps import render
-from fixguard_hil.scenario import Jamming, Receiver, Scenario
+from fixguard_hil.scenario import Attack, Jamming, Obstruction, Receiver, Scenario
 from fixguard_hil.scenario_file import load_scenario
 from fixguard_hil.simulate import Form, simulate
 
 NAMES = "clean-static clean-moving multipath gain-steps jamming overpowered matched carrier-aligned"
 BUILT_IN = {name: load_scenario(name) for name in NAMES.split()}
+SWITCH = Attack(30, ramp_s=0, advantage_db=0, authentic_loss_db=100, pull_rate_m_s=0)
+
+
+def judge_row(row, model):
+    return Outcome(row, scan(row.path, model))
 
 
 def write(folder, channels):
@@ -96,6 +101,31 @@ def test_spoilt_magnitudes_are_no_attack(tmp_path):
 def test_switched_on_beside_a_jammer_that_then_stops(seed, tmp_path):
     row = simulate(Scenario(70, events=(Jamming(-5, 45, 6),)), seed, tmp_path, Form.DUMPS)
     assert scan(row.path, load_model()).alarm is None
+
+
+@pytest.mark.parametrize("form", [Form.DUMPS, Form.TAPS])
+def test_carried_out_from_under_cover_is_seldom_an_alarm(form, tmp_path):
+    scenario = Scenario(50, events=(Obstruction(-10, 45, 20),))
+    rows = (simulate(scenario, seed, tmp_path / str(seed), form) for seed in range(8))
+    assert sum(scan(row.path, load_model()).alarm is not None for row in rows) <= 2
+
+
+@pytest.mark.parametrize("offset_hz", [0, 900])
+@pytest.mark.parametrize(
+    ("event", "alarm"),
+    [
+        (replace(SWITCH, jump_m=2000), True),
+        (replace(SWITCH, delay_m=2000, alignment_m=0), False),  # As when samples are dropped.
+        (Jamming(30, 3, 40), False),
+    ],
+)
+def test_ranges_are_compared_across_reacquisition(event, alarm, offset_hz, tmp_path):
+    channels = render(Scenario(42, events=(event,)), 0)
+    for records in channels:
+        records["acc_carrier_phase_rad"] -= 2 * np.pi * offset_hz * records["aux2"] / 4e6
+        records["carrier_doppler_hz"] += offset_hz
+    found = scan(write(tmp_path, channels), None).alarm
+    assert (found and found.reasons) == (["ranges or clock jumped"] if alarm else None)
 
 
 def test_simulate_spares_real_dumps(tmp_path):

@@ -200,7 +200,8 @@ def test_fix_returning_after_an_outage(flight, moved_m, alarm):
     flight.cruise(20)
     flight.has_fix = True
     flight.north_m += moved_m
-    assert (flight.cruise(15).alarm is not None) is alarm
+    assert (flight.cruise(3).alarm is not None) is alarm
+    assert ("trusted" in flight.cruise(12).states[1:]) is not alarm
 
 
 @pytest.mark.parametrize(("returns", "alarm"), [(True, False), (False, True)])
@@ -211,6 +212,14 @@ def test_jump_while_the_fix_is_poor_counts_only_if_it_stays(flight, returns, ala
     flight.north_m -= 600 * returns
     flight.cruise(1).used = 14
     assert (flight.cruise(4).alarm is not None) is alarm
+
+
+def test_clock_that_comes_right_as_a_poor_fix_recovers(flight):
+    flight.used = 5
+    flight.clock_ns += 600
+    flight.cruise(5).used = 14
+    flight.clock_ns -= 600
+    assert flight.cruise(10).alarm is None
 
 
 def test_dash_while_the_fix_is_poor_is_no_jump(flight):

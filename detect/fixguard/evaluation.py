@@ -111,17 +111,9 @@ def scan_many(paths: list[Path], model: Model | None, pool: Workers) -> Iterator
         yield as_given(result, path)
 
 
-def _outcome(row: Row, result: Scan | str) -> Outcome:
-    return Outcome(row, None, result) if isinstance(result, str) else Outcome(row, result)
-
-
-def judge_row(row: Row, model: Model | None) -> Outcome:
-    return _outcome(row, try_scan(row.path, model))
-
-
 def judge_rows(rows: list[Row], model: Model | None, pool: Workers) -> Iterator[Outcome]:
     for result, row in zip(scan_many([row.path for row in rows], model, pool), rows, strict=True):
-        yield _outcome(row, result)
+        yield Outcome(row, None, result) if isinstance(result, str) else Outcome(row, result)
 
 
 @dataclass(frozen=True)

@@ -18,12 +18,6 @@ static uint8_t finding(bool available, bool doubt, bool attack) {
     return available ? FG_FINDING_PASS : FG_FINDING_UNAVAILABLE;
 }
 
-/// `size` is a share of the check's limit.
-static uint8_t graded(bool available, bool doubt, int32_t size) {
-    return size >= PERCENT(200) ? FG_FINDING_GROSS
-                                : finding(available, doubt, size >= PERCENT(100));
-}
-
 static bool weak(const int16_t *features) {
     // Below about 24 dB-Hz a receiver loses the carrier and cannot read the navigation message.
     return KNOWN(CN0_FOURTH_DB) && FEATURE(CN0_FOURTH_DB) < FG_DB(24);
@@ -79,9 +73,13 @@ static uint8_t cn0_spread(const int16_t *features) {
     // A software receiver takes vibration for noise, which puts one ceiling on all its estimates.
     const int32_t rise_db =
         KNOWN(CN0_TOP_RISE_DB) ? FEATURE(CN0_TOP_RISE_DB) : FEATURE(CN0_CHANGE_DB);
-    const bool capped = FEATURE(RISEN_SHARE) == 0 && rise_db <= FG_DB(-1);
+    const bool capped =
+        KNOWN(RISEN_SHARE) && FEATURE(RISEN_SHARE) < PERCENT(25) && rise_db <= FG_DB(-1);
+    // To flatten a sky that has passed so far, a spoofer must move its best signals or its median.
+    const bool unchanged =
+        fg_max(fg_abs(FEATURE(CN0_TOP_RISE_DB)), fg_abs(FEATURE(CN0_CHANGE_DB))) < FG_DB(1);
     const bool flat = FEATURE(PEER_SPREAD_DB) < fg_min(limit_db, FG_DB10(15));
-    return finding(true, false, flat && !explained && !capped);
+    return finding(true, false, flat && !explained && !capped && !unchanged);
 }
 
 /// Leaving an obstruction restores the best satellites to the open-sky level, and no further.
@@ -149,14 +147,26 @@ static uint8_t code_carrier(const int16_t *features) {
     const int32_t size =
         fg_max(common, push) * PERCENT(30) / fg_max(FEATURE(BEND_SHARE), PERCENT(30));
     const bool scattered = FEATURE(CODE_CARRIER_SCATTER_CM) >= 1500 && !faded(features);
-    return graded(KNOWN(CODE_CARRIER_COMMON_CM), scattered, size);
+    if (size >= PERCENT(200)) {
+        // One range a second can be a glitch, but not the mean of the fifty that come with taps.
+        return KNOWN(BEND_SHARE) ? FG_FINDING_CERTAIN : FG_FINDING_GROSS;
+    }
+    return finding(KNOWN(CODE_CARRIER_COMMON_CM), scattered, size >= PERCENT(100));
+}
+
+/// Whether most ranges are seen to stay with their carriers.
+static bool calm(const int16_t *features) {
+    return KNOWN(CODE_CARRIER_SCATTER_CM) && FEATURE(CODE_CARRIER_SCATTER_CM) < 500;
 }
 
 /// No oscillator jumps by half a microsecond, and no vehicle moves four ranges at a stroke.
 static uint8_t clock_step(const int16_t *features) {
+    // A fix that reflections already throw about can take its clock with it, while the ranges stay.
+    const bool thrown =
+        FEATURE(FIX_STEADY_S) == 0 && FEATURE(RANGE_STEP_COUNT) == 0 && calm(features);
     return finding(KNOWN(RANGE_STEP_COUNT) || KNOWN(CLOCK_STEP_M), false,
                    FEATURE(RANGE_STEP_COUNT) >= 4 ||
-                       (FEATURE(CLOCK_STEP_M) >= 150 && !cn0_faded(features)));
+                       (FEATURE(CLOCK_STEP_M) >= 150 && !cn0_faded(features) && !thrown));
 }
 
 /// A poor fix jumps by hundreds of metres by itself. One that has been steady, and still has strong
@@ -166,31 +176,51 @@ static uint8_t position_velocity(const int16_t *features) {
     // The prompt is no guide here: it sinks while the code loop slews to another peak.
     const bool steady = FEATURE(FIX_STEADY_S) >= 10 && !cn0_faded(features);
     // One strong reflection can move one range by 75 m, and the fix with it, while the rest stay.
-    const bool calm = KNOWN(CODE_CARRIER_SCATTER_CM) && FEATURE(CODE_CARRIER_SCATTER_CM) < 500;
-    return finding(KNOWN(POSITION_JUMP_M), jump_m >= 1000 || FEATURE(POSITION_DRIFT_M) >= 50,
-                   (steady && jump_m >= (calm ? 80 : 50)) || FEATURE(POSITION_LEAP_M) >= 200);
+    const bool jumped = steady && jump_m >= (calm(features) ? 80 : 50);
+    // Reflections put no good fix a kilometre off, so then it need not stay there for long.
+    const int32_t astray_m = FEATURE(POSITION_ASTRAY_M);
+    const bool leapt = FEATURE(POSITION_LEAP_M) >= 200 ||
+                       (astray_m >= 1000 && FEATURE(FIX_STEADY_S) > 0 && jump_m <= 5);
+    return finding(KNOWN(POSITION_JUMP_M),
+                   jump_m >= 1000 || astray_m >= 200 || FEATURE(POSITION_DRIFT_M) >= 50,
+                   jumped || leapt);
+}
+
+/// Coming out from under cover lifts the peaks too, but sinks none, and leaves their mean no higher
+/// than the best antenna would. That is likely if the sky has not been open and steady. Taps show
+/// it anyway: a second signal meets each channel at its own phase, and spreads them by over 3 dB.
+static bool emerging(const int16_t *features) {
+    const bool even = KNOWN(BEND_SHARE) && FEATURE(LEVEL_MISFIT_DB) < FG_DB10(26);
+    const bool covered = !KNOWN(CN0_TOP_RISE_DB) || FEATURE(CN0_TOP_JITTER_DB) >= FG_DB(1);
+    return (even || covered) && FEATURE(PROMPT_FALL_DB) < FG_DB10(3) &&
+           FEATURE(PROMPT_LEVEL_DB) < FG_DB(50);
 }
 
 /// Turning the antenna lifts low satellites, but none above the best that the sky has given. A
 /// reflection lifts one or two. A second signal of equal power lifts more than half, by up to 6 dB.
 static uint8_t peak_power(const int16_t *features) {
     // Taps come free of gain, so with them one window is no accident.
-    if (KNOWN(BEND_SHARE) && FEATURE(RISEN_SHARE) >= PERCENT(80) &&
-        FEATURE(PROMPT_EXCESS_DB) >= FG_DB(2)) {
-        return FG_FINDING_GROSS;
-    }
+    const bool gross = KNOWN(BEND_SHARE) && FEATURE(RISEN_SHARE) >= PERCENT(80) &&
+                       FEATURE(PROMPT_EXCESS_DB) >= FG_DB(2);
     // A steep bank can lift one side of the sky, but in step with each satellite's direction.
     const bool tilted =
         FEATURE(LEVEL_TILT_DB) > 2 * FEATURE(LEVEL_MISFIT_DB) && KNOWN(LEVEL_TILT_DB);
-    return finding(KNOWN(PROMPT_TOP_RISE_DB), false,
-                   !tilted && KNOWN(PROMPT_TOP_RISE_DB) && FEATURE(RISEN_SHARE) >= PERCENT(40) &&
-                       FEATURE(PROMPT_RISE_DB) >= FG_DB(2) &&
-                       FEATURE(PROMPT_EXCESS_DB) >= FG_DB(1));
+    const bool risen =
+        gross ||
+        (!tilted && FEATURE(PROMPT_TOP_RISE_DB) >= 0 && FEATURE(RISEN_SHARE) >= PERCENT(40) &&
+         FEATURE(PROMPT_RISE_DB) >= FG_DB(2) && FEATURE(PROMPT_EXCESS_DB) >= FG_DB(1));
+    // Among trees and buildings the best level so far is below the true open sky's.
+    const bool sure =
+        !emerging(features) && FEATURE(PROMPT_TOP_RISE_DB) >= 2 * FEATURE(CN0_TOP_JITTER_DB);
+    return gross && sure ? FG_FINDING_GROSS
+                         : finding(KNOWN(PROMPT_TOP_RISE_DB), risen, risen && sure);
 }
 
-/// Each reflection has its own geometry, so few channels are bent at once.
+/// Each wall's reflection has its own geometry, so few channels are bent at once. The ground's, and
+/// loops that are pulling in after an outage, bend them all, but lift none as a second signal does.
 static uint8_t peak_shape(const int16_t *features) {
-    return finding(KNOWN(MISSHAPEN_SHARE), false, FEATURE(MISSHAPEN_SHARE) >= PERCENT(60));
+    const bool bent = FEATURE(MISSHAPEN_SHARE) >= PERCENT(60);
+    return finding(KNOWN(MISSHAPEN_SHARE), bent, bent && FEATURE(RISEN_SHARE) >= PERCENT(25));
 }
 
 /// Walls can rival a few satellites, but the antenna rejects the ground, which reflects them all.

@@ -49,7 +49,8 @@ typedef enum {
     FG_FINDING_PASS = 1,
     FG_FINDING_DOUBT = 2,  ///< Odd, but harmless causes exist.
     FG_FINDING_ATTACK = 3, ///< Raises the alarm if it lasts.
-    FG_FINDING_GROSS = 4   ///< An attack at twice the limit or more: it counts as two.
+    FG_FINDING_GROSS = 4,  ///< An attack at twice the limit or more: it counts as two.
+    FG_FINDING_CERTAIN = 5 ///< Gross, and no glitch could give it: it counts as three.
 } fg_finding_t;
 
 typedef struct {

@@ -92,7 +92,10 @@ typedef enum {
     FG_FEATURE_LEVEL_TILT_DB = 59,   ///< The RMS of what a tilt of the antenna explains.
     FG_FEATURE_LEVEL_MISFIT_DB = 60, ///< The rest, for each degree of freedom.
 
-    FG_FEATURE_COUNT = 61
+    /// POSITION_LEAP_M of any 3D fix, before it has settled too.
+    FG_FEATURE_POSITION_ASTRAY_M = 61,
+
+    FG_FEATURE_COUNT = 62
 } fg_feature_t;
 
 enum {

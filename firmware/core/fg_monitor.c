@@ -32,7 +32,7 @@ static void observe_signal(fg_monitor_t *self, const fg_signal_t *signal, uint32
     track->software = (signal->present & (FG_SIGNAL_CORRELATORS | FG_SIGNAL_SOFTWARE)) != 0U;
     fg_sky_observe(track, signal);
     if ((signal->present & FG_SIGNAL_RANGE) != 0U) {
-        fg_ranges_observe(track, signal, t_us);
+        fg_ranges_observe(&self->ranges, track, signal, t_us);
     }
     if ((signal->present & FG_SIGNAL_CORRELATORS) != 0U && signal->band == FG_BAND_L1) {
         fg_peaks_observe(track, signal);

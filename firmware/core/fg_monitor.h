@@ -116,6 +116,7 @@ typedef struct {
 
 typedef struct {
     int32_t slope_mm_s; ///< A software receiver's own code-carrier drift.
+    int32_t step_mm;    ///< The latest step of any range.
     int16_t error_cm;
     int16_t recent_error_cm;
     uint8_t slope_age;

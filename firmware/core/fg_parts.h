@@ -43,7 +43,8 @@ static inline bool fg_global_system(uint32_t system) {
 }
 
 void fg_ranges_init(fg_ranges_t *self);
-void fg_ranges_observe(fg_track_t *track, const fg_signal_t *signal, uint32_t t_us);
+void fg_ranges_observe(fg_ranges_t *self, fg_track_t *track, const fg_signal_t *signal,
+                       uint32_t t_us);
 /// Nothing before is compared with anything after.
 void fg_ranges_break(fg_monitor_t *self);
 void fg_ranges_close(fg_monitor_t *self, bool learn, int16_t *features);

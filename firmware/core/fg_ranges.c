@@ -39,17 +39,28 @@ void fg_ranges_init(fg_ranges_t *self) {
     }
 }
 
-static bool left_doppler(const fg_track_range_t *range, const fg_signal_t *signal, int32_t dt_ms) {
-    const int32_t rate_mm_s = range->rate_mm_s / 2 + signal->range_rate_mm_s / 2;
+static bool left_doppler(fg_ranges_t *self, const fg_track_t *track, const fg_signal_t *signal,
+                         int32_t dt_ms) {
+    const fg_track_range_t *range = &track->range;
+    const int32_t rate_mm_s = range->rate_mm_s / 2 + signal->range_rate_mm_s / 2 +
+                              (track->software ? self->slope_mm_s : 0);
     const int32_t expected_mm = (rate_mm_s / 1000) * dt_ms + (rate_mm_s % 1000) * dt_ms / 1000;
     // Receivers steer their clocks in whole milliseconds.
     const int32_t excess_mm = fg_fold(
         fg_wrapped_difference((uint32_t)signal->range_mm, range->range_mm + (uint32_t)expected_mm),
         FG_LIGHT_MS_MM);
-    return fg_abs(excess_mm) > STEP_MM + COASTING_MM_PER_MS * fg_max(dt_ms - 1000, 0);
+    const int32_t limit_mm = STEP_MM + COASTING_MM_PER_MS * fg_max(dt_ms - 1000, 0);
+    if (fg_abs(excess_mm) <= limit_mm) {
+        return false;
+    }
+    // A software receiver that drops samples moves every range alike. Taps come with word of it.
+    const bool alike = fg_abs(fg_fold(excess_mm - self->step_mm, FG_LIGHT_MS_MM)) <= limit_mm;
+    self->step_mm = excess_mm;
+    return !(alike && track->software && track->tap_channel == 0U);
 }
 
-void fg_ranges_observe(fg_track_t *track, const fg_signal_t *signal, uint32_t t_us) {
+void fg_ranges_observe(fg_ranges_t *self, fg_track_t *track, const fg_signal_t *signal,
+                       uint32_t t_us) {
     fg_track_range_t *range = &track->range;
     const int32_t dt_ms = fg_wrapped_difference(t_us + 500U, range->t_us) / 1000;
     const uint32_t both = (uint32_t)range->present & signal->present;
@@ -84,7 +95,7 @@ void fg_ranges_observe(fg_track_t *track, const fg_signal_t *signal, uint32_t t_
     if ((both & FG_SIGNAL_RANGE_RATE) != 0U && has_rate && strong && range->strong && dt_ms > 0 &&
         dt_ms <= MAX_COASTING_MS) {
         range->compared = true;
-        if (!locked && left_doppler(range, signal, dt_ms)) {
+        if (!locked && left_doppler(self, track, signal, dt_ms)) {
             range->stepped = STEP_WINDOWS;
         }
     }
@@ -170,12 +181,14 @@ static void compare_bands(fg_monitor_t *self, bool learn, int16_t *features) {
 static void count_steps(fg_monitor_t *self, int16_t *features) {
     int32_t compared = 0;
     int32_t stepped = 0;
+    // A slope is taken off for whole windows, so a signal that ends within one is left with a part.
+    const int32_t slew_cm = STEP_MM / 10 + fg_abs(self->ranges.slope_mm_s) / 10;
     for (fg_track_t *track = self->tracks; track < self->tracks + self->track_count; track++) {
         fg_track_range_t *range = &track->range;
         if (track->band == FG_BAND_L1) {
             // If the other signal is under the same peak, the code loop slews to it instead.
             const bool left =
-                range->stepped > 0U || (range->compared && fg_abs(range->drift_cm) > STEP_MM / 10);
+                range->stepped > 0U || (range->compared && fg_abs(range->drift_cm) > slew_cm);
             compared += range->compared || left;
             stepped += left;
         }

@@ -161,10 +161,12 @@ static void compare_motion(fg_solution_t *self, bool strong, int16_t *features) 
         self->blind = true;
     }
     self->steady = steady ? fg_older(self->steady) : 0U;
+    if (self->fix_type == FG_FIX_3D && self->anchor.present == latest->present) {
+        features[FG_FEATURE_POSITION_ASTRAY_M] = (int16_t)leap_m(self);
+    }
     // The first fixes after an outage can be far off by themselves; one that stays there is not.
-    if (self->steady >= (self->blind ? ANCHOR_WINDOWS : 2U) &&
-        self->anchor.present == latest->present) {
-        features[FG_FEATURE_POSITION_LEAP_M] = (int16_t)leap_m(self);
+    if (self->steady >= (self->blind ? ANCHOR_WINDOWS : 2U)) {
+        features[FG_FEATURE_POSITION_LEAP_M] = features[FG_FEATURE_POSITION_ASTRAY_M];
     }
     if (self->steady >= ANCHOR_WINDOWS) {
         self->anchor = *latest;
@@ -188,6 +190,8 @@ static void compare_clock(fg_solution_t *self, bool strong, int16_t *features) {
         features[FG_FEATURE_CLOCK_STEP_M] = zeroed ? 0 : fg_narrow(fg_abs(step_ns) * 3 / 10);
     }
     self->previous_clock = *to;
+    // A fix from weak signals can be further off than it says, and come right at a stroke.
+    self->previous_clock.accurate = to->accurate && strong;
 }
 
 void fg_solution_close(fg_solution_t *self, int16_t *features) {

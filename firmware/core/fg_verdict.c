@@ -149,7 +149,7 @@ void fg_judge_weigh(fg_judge_t *self, const fg_evidence_t *evidence) {
             self->doubted_us[check] = t_us;
         }
         if (finding >= FG_FINDING_ATTACK) {
-            weight += finding == FG_FINDING_GROSS ? ATTACK_WEIGHT : 0;
+            weight += (finding - FG_FINDING_ATTACK) * ATTACK_WEIGHT;
             weight =
                 fg_min(weight + (weight > 0 ? attack_weight : ATTACK_WEIGHT), alarm_weight(check));
             if (weight == alarm_weight(check)) {

@@ -53,6 +53,9 @@ BLOCK_RECORDS = 4096
 MAX_CHANNELS = 512
 # Where the first prompts are put on the core's integer scale: 48 dB of room each way.
 NOMINAL_MAGNITUDE = 1 << 16
+HELD_DBHZ = 30  # GNSS-SDR's estimate for noise alone is about 28 dB-Hz.
+RANGING_DBHZ = 35  # As the core asks of a range that it compares.
+PULL_IN_MS = 500  # Acquisition can be a sample off, which is 75 m at 4 Msps.
 HDF5_MAT = b"MATLAB 7.3"
 
 
@@ -176,6 +179,7 @@ class ChannelDecoder:
         self._last_step_ms = 0.0
         self._last_epoch = -1
         self._last_differed = False
+        self._last_unlocked = 0
         self._last_sizes = np.full(2, np.inf)
 
     def decode(self, records: Records) -> Timed:
@@ -197,8 +201,11 @@ class ChannelDecoder:
             differs = np.append(self._last_differed, np.abs(records["abs_P"] / single - 1) > 1e-4)
             self._last_differed = bool(differs[-1])
             integration_ms = np.where(differs[1:] | differs[:-1], period_ms.clip(max=20), 1)
-            locked = step_ms <= 2 * period_ms + 100
-            signals = self._signals(records[keep], integration_ms[keep], locked[keep])
+            held = (step_ms <= 2 * period_ms + 100) & (records["CN0_SNV_dB_Hz"] >= HELD_DBHZ)
+            unlocked = np.maximum.accumulate(np.where(held, self._last_unlocked, samples))
+            self._last_unlocked = int(unlocked[-1])
+            lock_ms = (samples - unlocked) * (1000 / self._rate_hz)
+            signals = self._signals(records[keep], integration_ms[keep], lock_ms[keep])
         return epoch[keep] * EPOCH_US, signals
 
     def _spikes(self, records: Records) -> NDArray[np.bool_]:
@@ -210,7 +217,7 @@ class ChannelDecoder:
         return spikes
 
     def _signals(
-        self, records: Records, integration_ms: NDArray[np.float64], locked: NDArray[np.bool_]
+        self, records: Records, integration_ms: NDArray[np.float64], lock_ms: NDArray[np.float64]
     ) -> Records:
         signals = np.zeros(len(records), SIGNAL)
         on_l1 = np.abs(records["code_freq_chips"] - CHIP_RATE_HZ) < 1000
@@ -233,9 +240,14 @@ class ChannelDecoder:
         carrier_mm = records["acc_carrier_phase_rad"] * np.float64(
             L1_WAVELENGTH_M * 1000 / math.tau
         )
-        put(signals, "range_mm", SignalHas.RANGE, range_mm, on_l1)
-        put(signals, "carrier_mm", SignalHas.CARRIER, carrier_mm, on_l1)
-        signals["lock_ms"] = np.where(locked, LOCK_HELD_MS, 0)
+        rate_mm_s = records["carrier_doppler_hz"] * (-L1_WAVELENGTH_M * 1000)
+        # A channel goes on dumping for seconds after its signal has gone. Left out, that lets the
+        # core compare the last sound range with the first one after reacquisition.
+        sound = on_l1 & (cn0_dbhz >= RANGING_DBHZ) & (lock_ms >= PULL_IN_MS)
+        put(signals, "range_mm", SignalHas.RANGE, range_mm, sound)
+        put(signals, "carrier_mm", SignalHas.CARRIER, carrier_mm, sound)
+        put(signals, "range_rate_mm_s", SignalHas.RANGE_RATE, rate_mm_s, sound)
+        signals["lock_ms"] = lock_ms.clip(0, LOCK_HELD_MS)
         return signals
 
 

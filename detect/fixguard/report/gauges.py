@@ -65,7 +65,12 @@ class Gauge:
 
 
 RISEN = {"cn0_change_db": 6 * DB, "cn0_top_rise_db": 3 * DB}
-STEADY = {"fix_steady_s": 100, "cn0_change_db": 0, "position_leap_m": ABSENT}
+STEADY = {
+    "fix_steady_s": 100,
+    "cn0_change_db": 0,
+    "position_leap_m": ABSENT,
+    "position_astray_m": ABSENT,
+}
 GAUGES = (
     Gauge(
         "position_velocity",
@@ -78,7 +83,7 @@ GAUGES = (
         "clock_step",
         "clock_step_m",
         "Step of the clock (m)",
-        {"range_step_count": 0, "cn0_change_db": 0},
+        {"range_step_count": ABSENT, "cn0_change_db": 0},
     ),
     Gauge("band_split", "band_split_count", "Satellites whose bands disagree"),
     Gauge(
@@ -97,7 +102,12 @@ GAUGES = (
         "cn0_spread",
         "peer_spread_db",
         "Spread of C/N0 over the sky (dB)",
-        {"peer_lowest_deg": 0, "peer_familiar_share": 0, "risen_share": ABSENT},
+        {
+            "peer_lowest_deg": 0,
+            "peer_familiar_share": 0,
+            "risen_share": ABSENT,
+            "cn0_change_db": ABSENT,
+        },
         falls=True,
     ),
     Gauge(
@@ -131,9 +141,11 @@ GAUGES = (
             "prompt_top_rise_db": DB,
             "level_tilt_db": 0,
             "level_misfit_db": 0,
+            "prompt_fall_db": DB,
+            "cn0_top_jitter_db": 0,
         },
     ),
-    Gauge("peak_shape", "misshapen_share", "Distorted peaks (share)"),
+    Gauge("peak_shape", "misshapen_share", "Distorted peaks (share)", {"risen_share": DB}),
     Gauge(
         "rival_signal",
         "rival_fourth_share",
