@@ -189,6 +189,13 @@ def random_scenario(seed: int, number: int) -> Scenario:
     )
 
 
+def under_cover(scenario: Scenario, rng: np.random.Generator) -> Scenario:
+    """Switched on in a hangar, under trees or beside a jammer, and only then in the open."""
+    cover = [Obstruction, Shadow, Jamming][rng.integers(3)]
+    start = cover(-10, rng.uniform(25, 75), rng.uniform(3, 20))
+    return replace(scenario, events=(*scenario.events, start))
+
+
 def _solution(scenario: Scenario) -> tuple[Floats, Floats]:
     simulator = Simulator(scenario, scenario.seed)
     heads = simulator.run(simulator.steps).heads
@@ -206,6 +213,8 @@ def deadline_s(scenario: Scenario) -> float:
     attack = scenario.attack
     assert attack is not None
     t_s, attacked_m = _solution(scenario)
+    if len(t_s) < MOVED_FIXES:
+        return math.inf
     harmless = tuple(event for event in scenario.events if event is not attack)
     moved_m = attacked_m - _solution(replace(scenario, events=harmless))[1]
     far = np.maximum(np.linalg.norm(moved_m[:, :3], axis=1), np.abs(moved_m[:, 3])) >= MOVED_M

@@ -13,7 +13,7 @@ from fixguard.manifest import Label, Row
 from fixguard.parallel import Workers
 from fixguard.scan import scan
 from fixguard_train.audit import CLOCKS, Audit, audit, find_repeats, first_of
-from fixguard_train.levels import LEVELS
+from fixguard_train.levels import LEVELS, Use
 from fixguard_train.tables import Column, Table, canonical
 
 Rows = NDArray[np.int64]
@@ -131,9 +131,9 @@ class Dataset:
         return harmless
 
 
-def from_takes(takes: list[Take], level: str) -> Dataset:
-    """That level's features, of the windows that have all that it requires."""
-    uses = LEVELS[level]
+def from_takes(takes: list[Take], level: str, more: dict[str, Use] | None = None) -> Dataset:
+    """That level's features and any `more`, of the windows that have all that are required."""
+    uses = LEVELS[level] | (more or {})
     counts = [len(take.t_s) for take in takes]
     rows = [take.row for take in takes]
     values = np.concatenate([take.features[:, [FEATURE_IDS[n] for n in uses]] for take in takes])

@@ -41,6 +41,8 @@ MAGNITUDES = {
     "prompt_fall_db": Use(0, 5 * DB),
     "risen_share": Use(0, SHARE, +1),
     "faded_share": Use(0, SHARE),
+    # As the signals part, they throw most code loops about by tens of metres.
+    "code_carrier_scatter_cm": Use(0, 6000, +1, optional=True),
 }
 # With taps there is better evidence, and a fade or a tilt of the antenna only explains it away.
 TAPS = {
