@@ -3,13 +3,16 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
+from fixguard.model import Model
 from fixguard.model_file import load_model
 from fixguard.scan import scan_bytes
 from fixguard_hil.campaign import deadline_s
 from fixguard_hil.scenario import Attack, Event, Multipath, Obstruction, Scenario, Vibration
 from fixguard_hil.simulate import Form, stream
+from harness import print_table
 
 SEEDS = 10
 DRAG = Attack(pull_rate_m_s=0.5, pull_acceleration_m_s2=0.05, pushes_position=True, alignment_m=0.5)
@@ -48,23 +51,28 @@ CASES: list[Case] = [
     ),
     (
         "Harmless: switched on under so many dB of cover, then out in the open",
-        (3, 6, 12),
+        (3, 6, 12, 20),
         120,
         lambda db: (Obstruction(-10, 70, db), Vibration(50)),
     ),
 ]
 
+
+def row(case: Case, model: Model) -> list[str]:
+    title, sizes, duration_s, events = case
+    alarms, timely = [0] * len(sizes), [0] * len(sizes)
+    for (at, size), seed in product(enumerate(sizes), range(SEEDS)):
+        scenario = Scenario(duration_s, 5, events=events(size), seed=seed)
+        chunks = map(bytes, stream(scenario, seed, Form.TAPS).chunks)
+        if alarm := scan_bytes(Path(), chunks, model).alarm:
+            alarms[at] += 1
+            timely[at] += bool(scenario.attack) and alarm.t_s <= deadline_s(scenario)
+    columns = (sizes, alarms, timely if scenario.attack else ())
+    return [title, *(", ".join(map(str, column)) for column in columns)]
+
+
 if __name__ == "__main__":
-    model = load_model()
-    for title, sizes, duration_s, events in CASES:
-        print(title)
-        for size in sizes:
-            alarms = timely = 0
-            for seed in range(SEEDS):
-                scenario = Scenario(duration_s, 5, events=events(size), seed=seed)
-                chunks = map(bytes, stream(scenario, seed, Form.TAPS).chunks)
-                if alarm := scan_bytes(Path(), chunks, model).alarm:
-                    alarms += 1
-                    timely += bool(scenario.attack) and alarm.t_s <= deadline_s(scenario)
-            before = f", {timely} before 10 m" if scenario.attack else ""
-            print(f"  {size:g}: {alarms} of {SEEDS} alarmed{before}", flush=True)
+    print_table(
+        ["Scenario", "Size", f"Alarmed, of {SEEDS}", "Before 10 m"],
+        (row(case, load_model()) for case in CASES),
+    )
