@@ -1,15 +1,22 @@
 """Runs generated C, on the host under sanitizers and on emulated targets."""
 
+import re
 import subprocess
 
 import numpy as np
+from elftools.elf.elffile import ELFFile
 
 from conftest import SANITIZERS
 from fixguard_codegen import emit_c
 from fixguard_codegen.bounds import Timing, stack_bound
 from fixguard_codegen.emulator import Emulator
-from fixguard_codegen.toolchain import OPTIMIZATIONS, WARNINGS, link
+from fixguard_codegen.toolchain import OPTIMIZATIONS, WARNINGS, compile_flags, link, run_compiler
 
+# All that the core may take from outside: two routines of libc, and the compiler's integer helpers.
+ALLOWED_IMPORTS = re.compile(
+    r"memcpy|memset|__aeabi_(u?idiv(mod)?|u?ldivmod|lmul|llsl|llsr|lasr|mem(cpy|set|clr)[48]?)"
+    r"|__clzsi2|__gnu_thumb1_case_\w+"
+)
 MAIN = """
 #include <stdio.h>
 #include "speed.h"
@@ -79,3 +86,15 @@ def extreme_inputs(count, columns, seed=0):
     return np.where(
         rng.random((count, columns)) < rng.random((count, 1)) ** 4 * 2, corners, anywhere
     ).astype(np.int16)
+
+
+def forbidden_imports(sources, target, scratch):
+    """What the sources need beyond ALLOWED_IMPORTS: heap, floating point, other libc."""
+    merged = scratch / "merged.o"
+    # With the FPU switched off, any floating point shows as a call.
+    flags = [*compile_flags(sources, "-O2"), "-mfloat-abi=soft", "-nostdlib", "-r", "-o", merged]
+    run_compiler(target, flags)
+    with merged.open("rb") as stream:
+        symbols = ELFFile(stream).get_section_by_name(".symtab").iter_symbols()
+        needed = {symbol.name for symbol in symbols if symbol["st_shndx"] == "SHN_UNDEF"}
+    return {name for name in needed if name and not ALLOWED_IMPORTS.fullmatch(name)}

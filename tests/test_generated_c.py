@@ -17,8 +17,14 @@ from fixguard_codegen import convert, emit_c
 from fixguard_codegen.bounds import Timing, stack_bound
 from fixguard_codegen.c import trees as tree_source
 from fixguard_codegen.cost import least_flash_bytes, measure
-from fixguard_codegen.toolchain import WARNINGS, forbidden_imports, link
-from generated import check_on_target, extreme_inputs, run_on_host, scores_on_host
+from fixguard_codegen.toolchain import WARNINGS, link
+from generated import (
+    check_on_target,
+    extreme_inputs,
+    forbidden_imports,
+    run_on_host,
+    scores_on_host,
+)
 from test_conversion import DATA, FAMILIES, NEIGHBOURS, X, fitted
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

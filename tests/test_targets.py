@@ -6,7 +6,8 @@ import pytest
 from core_cost import measure
 from fixguard_codegen import convert, emit_c
 from fixguard_codegen.cost import measure as measure_model
-from fixguard_codegen.toolchain import FIRMWARE, forbidden_imports, link
+from fixguard_codegen.toolchain import FIRMWARE, link
+from generated import forbidden_imports
 from model_cost import fitted, synthetic
 
 SOURCES = sorted([*FIRMWARE.glob("core/*.c"), *FIRMWARE.glob("ubx/*.c")])

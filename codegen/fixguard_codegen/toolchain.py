@@ -1,6 +1,5 @@
 """Cross-compiles C for Cortex-M with the real compiler, and reads what the result needs."""
 
-import re
 import shutil
 import subprocess
 from collections.abc import Sequence
@@ -24,11 +23,6 @@ CLOCK_HZ = {"cortex-m0plus": 125e6, "cortex-m4": 168e6, "cortex-m7": 216e6}
 OPTIMIZATIONS = {"speed": "-O2", "size": "-Os"}
 FLASH_ADDRESS = 0x0800_0000
 RAM_ADDRESS = 0x2000_0000
-# All that the core may take from outside: two routines of libc, and the compiler's integer helpers.
-ALLOWED_IMPORTS = re.compile(
-    r"memcpy|memset|__aeabi_(u?idiv(mod)?|u?ldivmod|lmul|llsl|llsr|lasr|mem(cpy|set|clr)[48]?)"
-    r"|__clzsi2|__gnu_thumb1_case_\w+"
-)
 
 
 def have_compiler() -> bool:
@@ -48,7 +42,7 @@ def run_compiler(target: str, arguments: Sequence[str | Path]) -> None:
     _output(COMPILER, ["-mthumb", *TARGETS[target], *arguments])
 
 
-def _compile_flags(sources: Sequence[Path], optimization: str) -> list[str | Path]:
+def compile_flags(sources: Sequence[Path], optimization: str) -> list[str | Path]:
     folders = {FIRMWARE / "core", *(source.resolve().parent for source in sources)}
     return [
         *WARNINGS,
@@ -56,21 +50,6 @@ def _compile_flags(sources: Sequence[Path], optimization: str) -> list[str | Pat
         *(f"-I{folder}" for folder in sorted(folders)),
         *(source.resolve() for source in sources),
     ]
-
-
-def forbidden_imports(sources: Sequence[Path], target: str, scratch: Path) -> set[str]:
-    """What the sources need beyond ALLOWED_IMPORTS: heap, floating point, other libc."""
-    elf = require("elftools.elf.elffile", "train", "Reading compiled code")
-    merged = scratch / "merged.o"
-    # With the FPU switched off, any floating point shows as a call.
-    run_compiler(
-        target,
-        [*_compile_flags(sources, "-O2"), "-mfloat-abi=soft", "-nostdlib", "-r", "-o", merged],
-    )
-    with merged.open("rb") as stream:
-        symbols = elf.ELFFile(stream).get_section_by_name(".symtab").iter_symbols()
-        needed = {symbol.name for symbol in symbols if symbol["st_shndx"] == "SHN_UNDEF"}
-    return {name for name in needed if name and not ALLOWED_IMPORTS.fullmatch(name)}
 
 
 @dataclass(frozen=True)
@@ -91,7 +70,7 @@ def link(
     scratch: Path,
     optimization: str = "-O2",
 ) -> Image:
-    return link_with([*_compile_flags(sources, optimization), "-g1"], functions, target, scratch)
+    return link_with([*compile_flags(sources, optimization), "-g1"], functions, target, scratch)
 
 
 def link_with(
