@@ -16,9 +16,9 @@ from fixguard_codegen.firmware import image as building
 from fixguard_codegen.firmware.boards import BOARDS
 from fixguard_codegen.toolchain import (
     WARNINGS,
-    forbidden_imports,
     read_image,
 )
+from generated import forbidden_imports
 from guard_in_qemu import host_changes, ubx_frames
 from guards import objects, takeover
 
@@ -170,7 +170,7 @@ def test_exporting_again_replaces_only_the_library(library):
     assert main(["firmware", "export", "--out", str(library)]) == 0
     assert not (library / "src/fg_retired.c").exists()
     assert (library / "notes.txt").exists()
-    assert json.loads((library / "library.json").read_text())["version"] == "0.2.0"
+    assert json.loads((library / "library.json").read_text())["version"] == "0.2.1"
 
 
 def test_a_model_of_ones_own_is_exported_as_training_measured_it(library, tmp_path):
