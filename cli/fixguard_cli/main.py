@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from fixguard.errors import FixguardError, describe, missing_extra
 from fixguard_cli import options
 from fixguard_cli.output import ERROR, complain
-from fixguard_cli.startup import start_lightly
+from fixguard_cli.startup import collect_seldom, import_numba_lightly
 
 # In the order of the help: for operators, then integrators, then test engineers.
 OPTIONS = ("demo", "judging", "daemon", "train", "codegen", "firmware", "simulate", "replay", "hil")
@@ -55,9 +55,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
     # Starting OpenBLAS's threads takes longer than any of our small matrices would on one.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if args.module != "watch":  # The daemon wants short pauses and little memory.
+        collect_seldom()
     try:
         if args.module in COMPILED:
-            start_lightly()
+            import_numba_lightly()
         status: int = importlib.import_module(f"fixguard_cli.{args.module}").run(args)
         sys.stdout.flush()
     except BrokenPipeError:

@@ -1,16 +1,18 @@
-"""Starting numba cheaply, for the commands that need it. A library must not do these things."""
+"""Starting a command cheaply. A library must not do these things."""
 
 import atexit
 import gc
 import sys
 
 
-def start_lightly() -> None:
-    """Each of these saves a fifth of a short run. Call it before numba is imported."""
-    # Numba makes a great many objects that last, which the collector would go over and over.
+def collect_seldom() -> None:
+    """Imports make a great many objects that last, which the collector would go over and over."""
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    # It would also import all of scipy.linalg, only to see if BLAS is there.
+
+
+def import_numba_lightly() -> None:
+    """It would import all of scipy.linalg, only to see if BLAS is there."""
     probe = "scipy.linalg.cython_blas"
     if probe not in sys.modules:
         sys.modules[probe] = None  # type: ignore[assignment]

@@ -44,20 +44,24 @@ def fit_monotone(
     epochs, margin = (EPOCHS, MARGIN) if senses else (FREE_EPOCHS, 0.0)
     values[values * signs < 0] *= -1
 
-    weight = weight / weight.mean() / BATCH_ROWS
+    x, weight = np.ascontiguousarray(x), weight / weight.mean() / BATCH_ROWS
     steps = max(epochs * len(x) // BATCH_ROWS, MIN_STEPS)
     for step in range(1, steps + 1):
         rows = rng.integers(len(x), size=BATCH_ROWS)
-        seen = [x[rows]]
+        seen, labels = [x.take(rows, axis=0)], attack[rows]
         for layer, bias in zip(layers[:-1], biases[:-1], strict=True):
-            seen.append(np.maximum(seen[-1] @ layer + bias, 0))
-        scores = (seen[-1] @ layers[-1] + biases[-1])[:, 0] - margin * attack[rows]
-        error = ((expit(scores) - attack[rows]) * weight[rows])[:, None]
+            sums = seen[-1] @ layer
+            sums += bias
+            seen.append(np.maximum(sums, 0, out=sums))
+        scores = (seen[-1] @ layers[-1] + biases[-1])[:, 0] - margin * labels
+        error = ((expit(scores) - labels) * weight[rows])[:, None]
         by_layer, by_bias = [], []
         for layer, given in zip(layers[::-1], seen[::-1], strict=True):
             by_layer.append((given.T @ error + DECAY * layer).ravel())
             by_bias.append(error.sum(axis=0))
-            error = error @ layer.T * (given > 0)
+            if layer is not layers[0]:
+                error = np.dot(error, layer.T)  # Unlike `@`, it is quick for one column too.
+                error *= given > 0
         slope = np.concatenate(by_layer[::-1] + by_bias[::-1])
         mean += 0.1 * (slope - mean)
         square += 0.001 * (slope**2 - square)
