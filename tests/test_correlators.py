@@ -103,6 +103,13 @@ def test_switched_on_beside_a_jammer_that_then_stops(seed, tmp_path):
     assert scan(row.path, load_model()).alarm is None
 
 
+def test_peaks_that_sharpen_as_a_strong_jammer_stops_are_not_misshapen(tmp_path):
+    scenario = Scenario(60, events=(Jamming(-5, 45, 16),))
+    rows = (simulate(scenario, seed, tmp_path / str(seed), Form.DUMPS) for seed in range(8))
+    alarms = [scan(row.path, None).alarm for row in rows]
+    assert not any(c.name == "peak_shape" for alarm in alarms if alarm for c in alarm.causes)
+
+
 @pytest.mark.parametrize("form", [Form.DUMPS, Form.TAPS])
 def test_carried_out_from_under_cover_is_seldom_an_alarm(form, tmp_path):
     scenario = Scenario(50, events=(Obstruction(-10, 45, 20),))

@@ -248,7 +248,11 @@ typedef struct {
 static void compare_channel(const fg_track_peak_t *peak, const reading_t *now, survey_t *survey) {
     const int32_t level_tolerance_db_q8 = LEVEL_TOLERANCE_DB + now->level_error_db_q8;
     // Four standard errors of the ratio.
-    const int32_t shape_tolerance_q12 = SHAPE_TOLERANCE_Q12 + now->error_q12 * 5 / 4;
+    int32_t shape_tolerance_q12 = SHAPE_TOLERANCE_Q12 + now->error_q12 * 5 / 4;
+    // Noise lifts weak magnitudes and shakes the code loop, which bends the ratios by up to
+    // its square. So a baseline that was learnt under a jammer is that far off once it stops.
+    shape_tolerance_q12 +=
+        fg_max(peak->noise_q12 * peak->noise_q12 - now->noise_q12 * now->noise_q12, 0) / 4096;
     const int32_t change_db_q8 = now->level_db_q8 - peak->level_db_q8;
     const bool risen = change_db_q8 > level_tolerance_db_q8;
     const bool faded = change_db_q8 + survey->doubt_db_q8 < -level_tolerance_db_q8;
