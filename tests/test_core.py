@@ -42,6 +42,8 @@ PEAKS = {"cn0_top_rise_db": 0, "prompt_top_rise_db": 0, "risen_share": 128, "pro
 FLAT = {"peer_spread_db": DB, "cn0_change_db": 0, "cn0_top_rise_db": 0}
 RISEN = PEAKS | {"prompt_rise_db": 3 * DB, "prompt_level_db": 46 * DB, "prompt_fall_db": 0}
 EMERGING = RISEN | {"cn0_top_rise_db": ABSENT}
+TAPS = RISEN | {"bend_share": 0, "level_misfit_db": 4 * DB}
+SINKING = TAPS | {"prompt_excess_db": 2 * DB, "prompt_fall_db": DB}
 SETTLING = {"position_astray_m": 1000, "fix_steady_s": 1, "position_jump_m": 0}
 THROWN = {
     "clock_step_m": 300,
@@ -91,7 +93,12 @@ CALM = {"fix_steady_s": 10, "code_carrier_scatter_cm": 499}
         ("peak_power", "prompt_level_db", 50 * DB - 1, 50 * DB, EMERGING),
         ("peak_power", "prompt_fall_db", 75, 76, EMERGING),
         ("peak_power", "cn0_top_rise_db", ABSENT, 0, EMERGING),
-        ("peak_power", "level_misfit_db", 664, 665, RISEN | {"bend_share": 0}),
+        ("peak_power", "level_misfit_db", 664, 665, TAPS | {"prompt_excess_db": 2 * DB}),
+        ("peak_power", "prompt_excess_db", 2 * DB - 1, 2 * DB, TAPS),
+        ("peak_power", "rival_share", 37, 38, TAPS),
+        ("peak_power", "prompt_level_db", 52 * DB - 1, 52 * DB, TAPS),
+        ("peak_power", "cn0_top_rise_db", ABSENT, 0, SINKING),
+        ("peak_power", "level_misfit_db", 4 * DB, ABSENT, TAPS | {"prompt_fall_db": DB}),
         ("position_velocity", "position_astray_m", 999, 1000, SETTLING),
         ("position_velocity", "position_jump_m", 6, 5, SETTLING),
         ("clock_step", "fix_steady_s", 0, 1, THROWN),
@@ -106,6 +113,14 @@ CALM = {"fix_steady_s": 10, "code_carrier_scatter_cm": 499}
 def test_both_sides_of_a_limit(check, feature, harmless, hostile, others):
     assert findings(**others | {feature: harmless})[IDS[check]] < ATTACK
     assert findings(**others | {feature: hostile})[IDS[check]] == ATTACK
+
+
+@pytest.mark.parametrize(("score", "state"), [(2**31 - 2, "suspect"), (2**31 - 1, "spoofed")])
+def test_one_gross_score_is_an_alarm(judge, score, state):
+    evidence = ffi.new("fg_evidence_t *", {"t_us": judge.t_s * 10**6})
+    lib.fg_evidence_add_score(evidence, score)
+    lib.fg_judge_weigh(judge.core, evidence)
+    assert judge.state == state
 
 
 class Judge:

@@ -196,6 +196,15 @@ static bool emerging(const int16_t *features) {
            FEATURE(PROMPT_LEVEL_DB) < FG_DB(50);
 }
 
+/// Cover that ends while a shadow begins lifts some peaks and sinks others. With taps and the
+/// satellites' directions, a model can tell that from a takeover. So the rule waits for what no
+/// cover gives: a beat, a mean above any antenna's, or 2 dB more than a sky that was open.
+static bool beyond_cover(const int16_t *features) {
+    const bool over_sky = FEATURE(PROMPT_EXCESS_DB) >= FG_DB(2) || !KNOWN(LEVEL_MISFIT_DB);
+    return !KNOWN(BEND_SHARE) || FEATURE(RIVAL_SHARE) >= PERCENT(15) ||
+           FEATURE(PROMPT_LEVEL_DB) >= FG_DB(52) || (KNOWN(CN0_TOP_RISE_DB) && over_sky);
+}
+
 /// Turning the antenna lifts low satellites, but none above the best that the sky has given. A
 /// reflection lifts one or two. A second signal of equal power lifts more than half, by up to 6 dB.
 static uint8_t peak_power(const int16_t *features) {
@@ -210,8 +219,8 @@ static uint8_t peak_power(const int16_t *features) {
         (!tilted && FEATURE(PROMPT_TOP_RISE_DB) >= 0 && FEATURE(RISEN_SHARE) >= PERCENT(40) &&
          FEATURE(PROMPT_RISE_DB) >= FG_DB(2) && FEATURE(PROMPT_EXCESS_DB) >= FG_DB(1));
     // Among trees and buildings the best level so far is below the true open sky's.
-    const bool sure =
-        !emerging(features) && FEATURE(PROMPT_TOP_RISE_DB) >= 2 * FEATURE(CN0_TOP_JITTER_DB);
+    const bool sure = !emerging(features) && beyond_cover(features) &&
+                      FEATURE(PROMPT_TOP_RISE_DB) >= 2 * FEATURE(CN0_TOP_JITTER_DB);
     return gross && sure ? FG_FINDING_GROSS
                          : finding(KNOWN(PROMPT_TOP_RISE_DB), risen, risen && sure);
 }
@@ -271,5 +280,6 @@ void fg_check(const fg_features_t *window, fg_evidence_t *out) {
 }
 
 void fg_evidence_add_score(fg_evidence_t *self, int32_t score) {
-    self->findings[FG_CHECK_MODEL] = finding(true, false, score > 0);
+    self->findings[FG_CHECK_MODEL] =
+        score == FG_GROSS_SCORE ? FG_FINDING_GROSS : finding(true, false, score > 0);
 }

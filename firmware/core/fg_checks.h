@@ -62,7 +62,11 @@ typedef struct {
 /// Writes every finding; the model's is unavailable until fg_evidence_add_score().
 void fg_check(const fg_features_t *features, fg_evidence_t *out);
 
-/// Adds a model's score for the same window, from wherever it was computed. Positive is an attack.
+/// The highest score there is. A model saturates at it where one window is proof enough.
+enum { FG_GROSS_SCORE = 0x7FFFFFFF };
+
+/// Adds a model's score for the same window, from wherever it was computed. Positive is an attack,
+/// and FG_GROSS_SCORE a gross one.
 void fg_evidence_add_score(fg_evidence_t *self, int32_t score);
 
 #endif
