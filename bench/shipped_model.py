@@ -12,7 +12,7 @@ def describe(member: Model) -> list[str]:
     return [
         made["level"].capitalize(),
         f"`{made['estimator']}`{veto}",
-        f"{made['recordings']:,}",
+        f"{made.get('veto', made)['recordings']:,}",
         made["false_alarm_budget"],
     ]
 
@@ -27,7 +27,7 @@ def main() -> None:
         " (cross-compiled; a static bound)."
     )
     print_table(
-        ["Member", "Model", "Simulated recordings", "False alarms allowed"],
+        ["Member", "Model", "Simulated recordings", "False alarms allowed before the veto"],
         map(describe, model.members),
     )
     lines = fixguard("evaluate --windows --json", MANIFEST, statuses=(0, 1)).json

@@ -19,7 +19,7 @@ from fixguard_train.dataset import from_table
 from fixguard_train.search import DEFAULT_FALSE_ALARMS, detection
 from fixguard_train.splits import CONFIRM, split
 from fixguard_train.tables import load_tables
-from harness import fixguard, print_table, print_text, run
+from harness import MANIFEST, fixguard, print_table, print_text, run
 from workbook import workbook
 
 SUBSET_ROWS = 40_000
@@ -61,7 +61,8 @@ def main(folder: Path) -> None:
     full.write_csv(csv := folder / "full.csv")
     full.write_excel(excel := folder / "full.xlsx")
     workbook(SUBSET_ROWS, seed=1).write_parquet(subset := folder / "subset")
-    tables = {
+    tables = {"The corpus": MANIFEST} if MANIFEST.is_file() else {}
+    tables |= {
         f"{len(full):,} rows of CSV": csv,
         "The same in Excel": excel,
         f"{SUBSET_ROWS:,} rows, with conversion and costs": subset,

@@ -170,7 +170,7 @@ def test_exporting_again_replaces_only_the_library(library):
     assert main(["firmware", "export", "--out", str(library)]) == 0
     assert not (library / "src/fg_retired.c").exists()
     assert (library / "notes.txt").exists()
-    assert json.loads((library / "library.json").read_text())["version"] == "0.2.1"
+    assert json.loads((library / "library.json").read_text())["version"] == "0.2.2"
 
 
 def test_a_model_of_ones_own_is_exported_as_training_measured_it(library, tmp_path):

@@ -177,10 +177,10 @@ def test_it_gives_its_version_and_model(board):
     guard = board.power_on("deny-gnss")
     guard.tell(heartbeat(False, system=7))
     sha = checksum(load_model())
-    assert guard.station.texts == [f"fixguard 0.2.1 deny-gnss model {sha}"[:50]] * 2
+    assert guard.station.texts == [f"fixguard 0.2.2 deny-gnss model {sha}"[:50]] * 2
     version = guard.station.last["AUTOPILOT_VERSION"]
     assert (version.get_srcSystem(), version.get_srcComponent()) == (7, 191)
-    assert version.flight_sw_version == 0x000201FF
+    assert version.flight_sw_version == 0x000202FF
     assert bytes(version.flight_custom_version) == sha[:8].encode()
 
 

@@ -54,6 +54,30 @@ def test_built_in_attacks_alarm_before_10_m_and_look_alikes_never(name):
         assert alarm is None
 
 
+@pytest.mark.parametrize(
+    "quiet",
+    [
+        Attack(ramp_s=300, pull_off_after_s=300),
+        Attack(ramp_s=0, advantage_db=0, authentic_loss_db=6),
+    ],
+    ids=["over five minutes", "behind cancelled signals"],
+)
+def test_quiet_takeovers_that_then_drag_gently_mostly_alarm_in_time(quiet):
+    drag = replace(
+        quiet,
+        pull_rate_m_s=0.5,
+        pull_acceleration_m_s2=0.05,
+        pushes_position=True,
+        alignment_m=0.5,
+    )
+    timely = 0
+    for seed in range(5):
+        scenario = Scenario(120 + drag.ramp_s, 5, events=(drag,), seed=seed)
+        alarm = scan_bytes(Path(), stream(scenario, seed, Form.TAPS).chunks, load_model()).alarm
+        timely += alarm is not None and drag.start_s < alarm.t_s <= deadline_s(scenario)
+    assert timely >= 3
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_coming_out_from_under_trees_is_no_takeover(seed):
     scenario = Scenario(75, 5, events=(Obstruction(-10, 70, 6),))

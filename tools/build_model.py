@@ -2,53 +2,35 @@
 
 import argparse
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
-import numpy as np
-
-from fixguard.blocks import Block, Dense
+import model_scenarios as scenarios
 from fixguard.detector import Detector
-from fixguard.model import Model, combine
+from fixguard.model import combine
 from fixguard.model_file import DEFAULT_MODEL, save_model
 from fixguard.parallel import Workers, workers
 from fixguard_cli.options.judging import add_workers
 from fixguard_cli.output import counting, say
 from fixguard_cli.train import Outcome, show_outcome
-from fixguard_codegen import convert
-from fixguard_hil.campaign import random_scenario, under_cover
-from fixguard_hil.scenario import Scenario
+from fixguard_hil.campaign import deadline_s
+from fixguard_hil.scenario import JUMP_DEADLINE_S, Scenario
 from fixguard_hil.simulate import Form, batches, label_row
 from fixguard_train.budget import Budget
-from fixguard_train.candidates import choose, one_thread
+from fixguard_train.candidates import choose
 from fixguard_train.card import write_card
-from fixguard_train.dataset import Take, WindowLog, from_takes
-from fixguard_train.levels import DB, LEVELS, SHARE, Use
-from fixguard_train.search import Plan, unit_scores
-from fixguard_train.thresholds import FalseAlarms, alarm_levels
-from fixguard_train.training import Training, adopt, datasets, digest, fit
+from fixguard_train.dataset import Take, WindowLog
+from fixguard_train.search import Plan
+from fixguard_train.thresholds import FalseAlarms
+from fixguard_train.training import Training, adopt, datasets, fit
+from model_scenarios import SEED, attacks, harmless, lifts_twice
+from model_veto import fit_veto, joined, levels
 
-SEED = 1
-# Those whose score cannot fall as evidence grows.
-FAMILIES = ("logistic", "mlp", "tree-24", "boosting-8x4")
-VETO = "mlp-12"
-# What the veto reads besides: whether any channel sinks, and how good the sky was before.
-EMERGING = {
-    "prompt_rise_db": Use(0, 5 * DB),
-    "prompt_fall_db": Use(0, 5 * DB),
-    "prompt_change_db": Use(-6 * DB, 12 * DB),
-    "prompt_level_db": Use(30 * DB, 55 * DB),
-    "faded_share": Use(0, SHARE),
-    "risen_share": Use(0, SHARE),
-    "cn0_top_db": Use(35 * DB, 56 * DB, optional=True),
-    "cn0_change_db": Use(-6 * DB, 12 * DB, optional=True),
-    "cn0_top_rise_db": Use(-12 * DB, 6 * DB, optional=True),
-    "cn0_top_jitter_db": Use(0, 2 * DB, optional=True),
-}
-NEAR = 3.0  # Log-odds under the threshold: the veto learns only from windows that come so near.
-VETO_HARMLESS_WEIGHT = 3
+FLASH_BYTES = 8 * 1024
+FIRST_FLASH_BYTES = 1536  # For each member, before its veto.
 
 
 @dataclass(frozen=True)
@@ -57,56 +39,42 @@ class Member:
     form: Form
     harmless: int  # Scenarios.
     attacks: int
-    flash_bytes: int
-    false_alarms_per_hour: float
-    unvetoed_share: float = 1.0  # Of the harmless scenarios, a third of which start under cover.
-    kept_s: float = math.inf  # Of an attack, after its deadline: less favours the first seconds.
-    families: tuple[str, ...] = FAMILIES
+    false_alarms_per_hour: float  # Before any veto, and with hard scenarios among them.
+    families: tuple[str, ...] = ("logistic", "mlp")  # Their score cannot fall as evidence grows.
 
 
-MEMBERS = (
-    Member("taps", Form.TAPS, 3000, 1650, 3 * 1024, 0.002, 0.002, 10),
-    Member("correlator", Form.DUMPS, 1800, 660, 3 * 1024, 0.01, 0.003),
-    # Most users fly this one, on receivers that no simulation has met: hence the margin, and
-    # a straight line.
-    Member("signal", Form.UBX, 900, 330, 2 * 1024, 0.00001, families=("logistic",)),
-)
+TAPS = Member("taps", Form.TAPS, 3000, 3300, 1.0)
+CORRELATOR = Member("correlator", Form.DUMPS, 2400, 1650, 0.06)
+# Most users fly this one, on receivers that no simulation has met: hence the margin, and a
+# straight line.
+SIGNAL = Member("signal", Form.UBX, 900, 330, 0.00001, ("logistic",))
+QUIET_ATTACKS = 400
 
 
-def widened(scenario: Scenario, form: Form) -> Scenario:
-    """Half start under cover. Receivers that speak UBX also differ widely in C/N0."""
-    rng = np.random.default_rng([scenario.seed, 1])
-    receiver = replace(
-        scenario.receiver,
-        zenith_cn0_dbhz=rng.uniform(38, 56),
-        horizon_loss_db=rng.uniform(1, 16),
-        ripple_db=rng.uniform(0.1, 2.5),
-    )
-    covered = under_cover(scenario, rng)
-    scenario = covered if rng.random() < 0.5 else scenario
-    return replace(scenario, receiver=receiver) if form is Form.UBX else scenario
-
-
-def take(scenario: Scenario, member: Member) -> Take:
+def take(scenario: Scenario, form: Form) -> Take:
     log = WindowLog()
     detector = Detector(None, log.add)
-    for batch in batches(scenario, scenario.seed, member.form):
+    for batch in batches(scenario, scenario.seed, form):
         detector.observe(batch)
-    whole = log.take(label_row(scenario, Path(f"scenario-{scenario.seed}")))
-    kept = whole.t_s < (whole.row.alarm_by_s or math.inf) + member.kept_s
-    return replace(whole, t_s=whole.t_s[kept], features=whole.features[kept])
+    row = label_row(scenario, Path(f"scenario-{scenario.seed}"))
+    # The windows to learn are the last before that receiver's fix has moved.
+    if scenario.attack and form is Form.TAPS and (by_s := deadline_s(scenario)) < math.inf:
+        row = replace(row, alarm_by_s=max(by_s, scenario.attack.start_s + JUMP_DEADLINE_S))
+    return log.take(row)
 
 
-def takes(scenarios: list[Scenario], member: Member, pool: Workers) -> Iterator[Take]:
-    with counting(f"Simulating for the {member.level} level", len(scenarios)) as done:
-        for result in pool.map(partial(take, member=member), scenarios):
+def takes(series: Iterable[Scenario], count: int, form: Form, pool: Workers) -> list[Take]:
+    recorded = []
+    with counting(f"Simulating {form}", count) as done:
+        for result in pool.map(partial(take, form=form), islice(series, count), count):
+            recorded.append(result)
             done()
-            yield result
+    return recorded
 
 
 def search(member: Member, recorded: list[Take], pool: Workers) -> Training:
     plan = Plan(
-        Budget(flash_bytes=member.flash_bytes),
+        Budget(flash_bytes=FIRST_FLASH_BYTES),
         FalseAlarms(member.false_alarms_per_hour, per_hour=True),
         tuple(choose(member.families)),
         SEED,
@@ -116,63 +84,49 @@ def search(member: Member, recorded: list[Take], pool: Workers) -> Training:
     return fit(datasets(recorded, [member.level]), plan)
 
 
-def vetoed(model: Model, veto: Model) -> Model:
-    """`model`'s score, sunk below zero wherever `veto`'s is."""
-    inputs = (*model.inputs, *veto.inputs)
-    blocks: list[Block] = []
-    count, first_input, scores = len(inputs), 0, []
-    for part in (model, veto):
-        own = len(part.inputs)
-        for block in part.blocks:
-            reads = [r + first_input if r < own else r - own + count for r in block.reads]
-            blocks.append(replace(block, reads=np.array(reads)))
-        count += sum(len(block.bias) for block in part.blocks if isinstance(block, Dense))
-        first_input += own
-        scores.append(count - 1)
-    doubt = Dense(np.array(scores[1:]), np.array([[1]]), np.array([veto.offset]), 0, -(2**14), 0)
-    total = Dense(np.array([scores[0], count]), np.array([[1, 2**14]]), np.array([0]))
-    provenance = model.provenance | {"veto": veto.provenance}
-    return replace(model, inputs=inputs, blocks=(*blocks, doubt, total), provenance=provenance)
+def fit_first(member: Member, more: list[Take], pool: Workers) -> tuple[Training, list[Take]]:
+    """The first network, and all that its veto learns from."""
+    run, count = partial(takes, form=member.form, pool=pool), member.harmless
+    recorded = run(harmless(), count) + run(filter(lifts_twice, harmless(1)), count)
+    recorded += run(attacks(), member.attacks) + more
+    first = search(member, recorded, pool)
+    # One network that had to pass these too would miss the quiet takeovers.
+    recorded += run(map(scenarios.covered, harmless(2)), count // 2)
+    recorded += run(map(scenarios.over_water, harmless(3)), count // 6)
+    return first, recorded
 
 
-def fit_member(member: Member, pool: Workers) -> Training:
-    harmless = [random_scenario(SEED, 2 * number) for number in range(member.harmless)]
-    attacks = [random_scenario(SEED, 2 * number + 1) for number in range(member.attacks)]
-    if member.form is Form.UBX:
-        everything = [widened(scenario, member.form) for scenario in harmless + attacks]
-        return search(member, [*takes(everything, member, pool)], pool)
-    # Coming out from under cover lifts the peaks as a takeover does. One model that must pass it
-    # too misses the quiet takeovers, so a second learns that one difference, and has a veto.
-    recorded = [*takes(harmless + attacks, member, pool)]
-    covered = [wide for s in harmless if (wide := widened(s, member.form)) != s]
-    main = search(member, recorded, pool)
-    return with_veto(main, member, [*takes(covered, member, pool), *recorded])
+def fit_taps(pool: Workers) -> Training:
+    """The first network flags freely, and the veto draws the line, on scenarios it has not seen."""
+    run = partial(takes, form=TAPS.form, pool=pool)
+    quiet = run(map(scenarios.quietened, filter(scenarios.is_drag, attacks(1))), QUIET_ATTACKS)
+    first, recorded = fit_first(TAPS, quiet, pool)
+    veto = fit_veto(first.model, recorded, urgent=True)
+    unseen = run(harmless(4), TAPS.harmless)
+    unseen += run(filter(lifts_twice, harmless(5)), 2 * TAPS.harmless)
+    return replace(first, model=joined(first.model, veto, *levels(first.model, veto, unseen)))
 
 
-def with_veto(main: Training, member: Member, recorded: list[Take]) -> Training:
-    data, uses = from_takes(recorded, member.level, EMERGING), LEVELS[member.level] | EMERGING
-    scores = unit_scores(main.model, data.x[:, main.searches[0].selected.columns])
-    rows = (scores > -NEAR) & (data.weight > 0)
-    x, attack, weight = data.x[rows], data.attack[rows], data.weight[rows]
-    weight[attack] *= (~attack).sum() / weight[attack].sum() / VETO_HARMLESS_WEIGHT
-    with one_thread():
-        estimator, _ = choose((VETO,))[0].fit(x, attack, weight, SEED, None)
-    optional = {name for name, use in uses.items() if use.optional}
-    veto = convert(estimator, x, features=data.names, optional=optional, min_agreement=0)
+def fit_correlator(pool: Workers) -> Training:
+    """Others' receivers give these features, so the first network draws the line.
 
-    recording = data.recording[data.harmless]
-    unless_vetoed = np.where(scores > 0, veto.scores(data.x), -np.inf)[data.harmless]
-    starts = np.flatnonzero(np.diff(recording, prepend=-1))
-    peaks = np.maximum.reduceat(alarm_levels(unless_vetoed, recording), starts)
-    level = np.quantile(peaks, 1 - member.unvetoed_share, method="higher")
-    provenance = {"estimator": VETO, "recordings": len(recorded), "data_sha256": digest(data)}
-    veto = replace(veto.with_threshold(int(level)), provenance=provenance)
-    return replace(main, model=vetoed(main.model, veto))
+    The veto stops only what it holds more likely harmless. No score is gross, since a step of gain
+    or of integration time can spoil one window.
+    """
+    first, recorded = fit_first(CORRELATOR, [], pool)
+    veto = fit_veto(first.model, recorded, urgent=False)
+    return replace(first, model=joined(first.model, veto, 0, None))
+
+
+def fit_signal(pool: Workers) -> Training:
+    run = partial(takes, form=SIGNAL.form, pool=pool)
+    recorded = run(map(scenarios.with_any_antenna, harmless()), SIGNAL.harmless)
+    recorded += run(map(scenarios.with_any_antenna, attacks()), SIGNAL.attacks)
+    return search(SIGNAL, recorded, pool)
 
 
 def join(parts: list[Training]) -> Training:
-    budget = Budget(flash_bytes=sum(member.flash_bytes for member in MEMBERS))
-    whole = adopt(combine([part.model for part in parts]), budget)
+    whole = adopt(combine([part.model for part in parts]), Budget(flash_bytes=FLASH_BYTES))
     return replace(whole, searches=[found for part in parts for found in part.searches])
 
 
@@ -183,8 +137,11 @@ def main() -> None:
     add_workers(parser)
     args = parser.parse_args()
     with workers(args.cluster, args.jobs) as pool:
-        training = join([fit_member(member, pool) for member in MEMBERS])
-    notes = [f"Fitted to random scenarios of seed {SEED}, and to no recording."]
+        training = join([fit_taps(pool), fit_correlator(pool), fit_signal(pool)])
+    notes = [
+        f"Fitted to random scenarios of seed {SEED}, and to no recording.",
+        "The rates for taps and correlators are those of their first networks, before the veto.",
+    ]
     save_model(training.model, args.out)
     write_card(training, [], notes, args.card)
     show_outcome(Outcome(training, notes))

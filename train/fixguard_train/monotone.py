@@ -25,6 +25,8 @@ def fit_monotone(
     attack: NDArray[np.bool_],
     weight: NDArray[np.float64],
     senses: list[int] | None,
+    decay: float = DECAY,
+    free_epochs: int = FREE_EPOCHS,
 ) -> None:
     """Fits an MLPClassifier to standardised rows by Adam, putting the signs right at each step.
 
@@ -41,7 +43,7 @@ def fit_monotone(
     if senses:
         signs[: ends[len(layers) - 1]] = 1
         signs[: ends[0]] = np.repeat(senses, widths[1])
-    epochs, margin = (EPOCHS, MARGIN) if senses else (FREE_EPOCHS, 0.0)
+    epochs, margin = (EPOCHS, MARGIN) if senses else (free_epochs, 0.0)
     values[values * signs < 0] *= -1
 
     x, weight = np.ascontiguousarray(x), weight / weight.mean() / BATCH_ROWS
@@ -57,7 +59,7 @@ def fit_monotone(
         error = ((expit(scores) - labels) * weight[rows])[:, None]
         by_layer, by_bias = [], []
         for layer, given in zip(layers[::-1], seen[::-1], strict=True):
-            by_layer.append((given.T @ error + DECAY * layer).ravel())
+            by_layer.append((given.T @ error + decay * layer).ravel())
             by_bias.append(error.sum(axis=0))
             if layer is not layers[0]:
                 error = np.dot(error, layer.T)  # Unlike `@`, it is quick for one column too.
