@@ -222,6 +222,16 @@ def test_clock_that_comes_right_as_a_poor_fix_recovers(flight):
     assert flight.cruise(10).alarm is None
 
 
+@pytest.mark.parametrize(("loss_db", "alarm"), [(25, False), (8, True)])
+def test_clock_may_come_right_as_lost_signals_return_but_not_after_a_fade(flight, loss_db, alarm):
+    losses_db = loss_db * (flight.satellite <= 6)
+    flight.cn0_dbhz = flight.cn0_dbhz - losses_db
+    flight.cruise(3).clock_ns += 600
+    flight.cruise(2).clock_ns -= 600
+    flight.cn0_dbhz = flight.cn0_dbhz + losses_db
+    assert (flight.cruise(10).alarm is not None) is alarm
+
+
 def test_dash_while_the_fix_is_poor_is_no_jump(flight):
     flight.used, flight.speed_m_s = 5, 60
     flight.cruise(20).speed_m_s = 10

@@ -15,6 +15,7 @@
 #define FG_CONTINUITY_MS 2500
 // Under an open sky even a small patch antenna hears its best three satellites this well.
 #define FG_OPEN_SKY_DB FG_DB(44)
+#define FG_LOST_DB FG_DB(-20) // The change of C/N0 that a lost signal counts as.
 
 /// NULL if the signal is not held.
 fg_track_t *fg_tracks_find(fg_monitor_t *self, uint8_t system, uint8_t band, uint8_t satellite);

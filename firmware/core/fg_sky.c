@@ -6,7 +6,6 @@
 #define MAX_CN0_DB FG_DB(70) // Far above any satellite: NMEA's 99 means "unknown".
 #define MATURE_WINDOWS 5U
 #define MAX_STEP_DB FG_DB10(3)
-#define LOST_DB FG_DB(-20)
 // Below this a signal comes and goes by itself, and its loss says nothing.
 #define FIRM_DB FG_DB(30)
 // A signal lost for this long has set or is behind something: it is no longer missed.
@@ -111,7 +110,7 @@ void fg_sky_close(fg_monitor_t *self, bool learn, int16_t *features) {
         }
         if (cn0->age >= MATURE_WINDOWS && (heard || (cn0->lost && cn0->base_dbhz_q8 >= FIRM_DB))) {
             changes_db_q8[change_count++] =
-                (int16_t)(heard ? cn0->dbhz_q8 - cn0->base_dbhz_q8 : LOST_DB);
+                (int16_t)(heard ? cn0->dbhz_q8 - cn0->base_dbhz_q8 : FG_LOST_DB);
         }
         reported = reported || cn0->silent == 0U;
         if (learn && cn0->silent == 0U) {

@@ -190,8 +190,11 @@ static void compare_clock(fg_solution_t *self, bool strong, int16_t *features) {
         features[FG_FEATURE_CLOCK_STEP_M] = zeroed ? 0 : fg_narrow(fg_abs(step_ns) * 3 / 10);
     }
     self->previous_clock = *to;
-    // A fix from weak signals can be further off than it says, and come right at a stroke.
-    self->previous_clock.accurate = to->accurate && strong;
+    // A fix from weak signals, or from the first few that are back after an outage, can be further
+    // off than it says, and come right at a stroke.
+    const int32_t change_db_q8 = features[FG_FEATURE_CN0_CHANGE_DB];
+    const bool few = change_db_q8 != FG_ABSENT && change_db_q8 <= FG_LOST_DB;
+    self->previous_clock.accurate = to->accurate && strong && !few;
 }
 
 void fg_solution_close(fg_solution_t *self, int16_t *features) {
