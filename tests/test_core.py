@@ -40,6 +40,7 @@ POWER = RISE | {"power_rise_db": DB, "power_step_db": DB}
 PUSH = {"code_carrier_push_cm": 200, "code_carrier_misfit_cm": 10, "bend_share": 0}
 PEAKS = {"cn0_top_rise_db": 0, "prompt_top_rise_db": 0, "risen_share": 128, "prompt_excess_db": DB}
 FLAT = {"peer_spread_db": DB, "cn0_change_db": 0, "cn0_top_rise_db": 0}
+RIPPLED = SKY | FLAT | {"peer_level_db": 42 * DB, "cn0_top_rise_db": -2 * DB}
 RISEN = PEAKS | {"prompt_rise_db": 3 * DB, "prompt_level_db": 46 * DB, "prompt_fall_db": 0}
 EMERGING = RISEN | {"cn0_top_rise_db": ABSENT}
 TAPS = RISEN | {"bend_share": 0, "level_misfit_db": 4 * DB}
@@ -86,6 +87,9 @@ CALM = {"fix_steady_s": 10, "code_carrier_scatter_cm": 499}
         ("peak_shape", "misshapen_share", 152, 153, {"risen_share": 64}),
         ("cn0_spread", "cn0_top_rise_db", 1 - DB, -DB, SKY | FLAT),
         ("cn0_spread", "cn0_change_db", DB - 1, DB, SKY | FLAT),
+        ("cn0_spread", "peer_level_db", 44 * DB - 1, 44 * DB, RIPPLED),
+        ("cn0_spread", "peer_spread_db", 204, 203, RIPPLED),
+        ("cn0_spread", "cn0_top_rise_db", DB - 1, DB, RIPPLED),
         ("peak_shape", "risen_share", 63, 64, {"misshapen_share": 256}),
         ("peak_power", "prompt_top_rise_db", -1, 0, RISEN),
         ("peak_power", "cn0_top_jitter_db", DB, DB - 1, RISEN | {"prompt_top_rise_db": 3 * DB}),

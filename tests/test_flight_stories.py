@@ -227,7 +227,7 @@ def test_clock_may_come_right_as_lost_signals_return_but_not_after_a_fade(flight
     losses_db = loss_db * (flight.satellite <= 6)
     flight.cn0_dbhz = flight.cn0_dbhz - losses_db
     flight.cruise(3).clock_ns += 600
-    flight.cruise(2).clock_ns -= 600
+    flight.cruise(2 + 1 / flight.rate_hz).clock_ns -= 600  # To the end of a window.
     flight.cn0_dbhz = flight.cn0_dbhz + losses_db
     assert (flight.cruise(10).alarm is not None) is alarm
 

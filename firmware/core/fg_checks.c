@@ -76,8 +76,12 @@ static uint8_t cn0_spread(const int16_t *features) {
     const bool capped =
         KNOWN(RISEN_SHARE) && FEATURE(RISEN_SHARE) < PERCENT(25) && rise_db <= FG_DB(-1);
     // To flatten a sky that has passed so far, a spoofer must move its best signals or its median.
-    const bool unchanged =
-        fg_max(fg_abs(FEATURE(CN0_TOP_RISE_DB)), fg_abs(FEATURE(CN0_CHANGE_DB))) < FG_DB(1);
+    // One that is weaker than an open sky's best signals cannot have taken their place, so a sky
+    // of that level which is only just flat has had them ripple down.
+    const bool rippled =
+        FEATURE(PEER_LEVEL_DB) < FG_DB(44) && FEATURE(PEER_SPREAD_DB) >= FG_DB10(8);
+    const int32_t moved_db = rippled ? FEATURE(CN0_TOP_RISE_DB) : fg_abs(FEATURE(CN0_TOP_RISE_DB));
+    const bool unchanged = fg_max(moved_db, fg_abs(FEATURE(CN0_CHANGE_DB))) < FG_DB(1);
     const bool flat = FEATURE(PEER_SPREAD_DB) < fg_min(limit_db, FG_DB10(15));
     return finding(true, false, flat && !explained && !capped && !unchanged);
 }
