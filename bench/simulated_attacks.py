@@ -19,7 +19,7 @@ from fixguard_hil.scenario import JUMP_DEADLINE_S, Scenario
 from fixguard_hil.simulate import Form, batches
 from harness import print_table, print_text, progress
 
-SEED = 5005  # Neither the model nor any limit was chosen with it in view.
+SEED = 7007  # Neither the model nor any limit was chosen with it in view.
 FORMS = {Form.TAPS: "Complex taps", Form.DUMPS: "GNSS-SDR's dumps", Form.UBX: "UBX"}
 ADVANTAGE_DB = 3.0  # Twice the power; less than this counts as matched.
 model_at = cache(load_model)

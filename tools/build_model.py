@@ -26,7 +26,7 @@ from fixguard_train.dataset import Take, WindowLog
 from fixguard_train.search import Plan
 from fixguard_train.thresholds import FalseAlarms
 from fixguard_train.training import Training, adopt, datasets, fit
-from model_scenarios import SEED, attacks, harmless, lifts_twice
+from model_scenarios import QUIET, SEED, attacks, harmless, lifts_twice
 from model_veto import fit_veto, joined, levels
 
 FLASH_BYTES = 8 * 1024
@@ -57,9 +57,11 @@ def take(scenario: Scenario, form: Form) -> Take:
     for batch in batches(scenario, scenario.seed, form):
         detector.observe(batch)
     row = label_row(scenario, Path(f"scenario-{scenario.seed}"))
-    # The windows to learn are the last before that receiver's fix has moved.
-    if scenario.attack and form is Form.TAPS and (by_s := deadline_s(scenario)) < math.inf:
-        row = replace(row, alarm_by_s=max(by_s, scenario.attack.start_s + JUMP_DEADLINE_S))
+    attack = scenario.attack
+    if attack and form is Form.TAPS and (by_s := deadline_s(scenario)) < math.inf:
+        # That receiver's fix can move before an attack shows in full, and a quiet one never does.
+        shown_s = math.inf if attack.name == QUIET else row.alarm_by_s or math.inf
+        row = replace(row, alarm_by_s=min(max(by_s, attack.start_s + JUMP_DEADLINE_S), shown_s))
     return log.take(row)
 
 

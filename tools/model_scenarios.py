@@ -11,6 +11,7 @@ from fixguard_hil.campaign import DURATION_S, random_scenario, under_cover
 from fixguard_hil.scenario import Banking, Multipath, Scenario, Scintillation
 
 SEED = 1
+QUIET = "quiet"
 APART = 10**6  # Between the numbers of one series and the next, so that none shares a scenario.
 
 
@@ -71,7 +72,7 @@ def quietened(scenario: Scenario) -> Scenario:
     ramp_s, loss_db = (10 * 30 ** rng.random(), 0) if rng.random() < 0.5 else (0, rng.uniform(2, 8))
     quiet = replace(
         attack,
-        name="quiet",
+        name=QUIET,
         ramp_s=ramp_s,
         advantage_db=0 if loss_db else attack.advantage_db,
         authentic_loss_db=loss_db,

@@ -38,6 +38,7 @@ NEAR = 3.0  # Log-odds under the first's threshold: it learns only from windows 
 HARMLESS_WEIGHT = 3
 LATE_WEIGHT = 0.004
 SURE = 4.0  # Log-odds at which a score that cannot be gross saturates.
+GROSS_MARGIN = 2.5  # Log-odds at least: one window strays further than any data set shows.
 PASSED = 1  # Harmless episodes, of all that it has not seen.
 DECAY, EPOCHS = 2e-4, 30  # With less decay, single harmless windows score far above the rest.
 
@@ -53,6 +54,7 @@ def fit_veto(first: Model, takes: list[Take], urgent: bool) -> Model:
     data, scores = _windows(first, takes)
     rows = (scores > -NEAR) & (data.weight > 0)
     x, attack = data.x[rows], data.attack[rows]
+    # The data set's weight falls as the root of the time since the deadline; this is spent in 5 s.
     weight = np.where(attack, data.weight[rows] ** 8 + (LATE_WEIGHT if urgent else 1), 1)
     weight[attack] *= (~attack).sum() / weight[attack].sum() / HARMLESS_WEIGHT
     estimator = choose((NETWORK,))[0].estimator(SEED, len(x))
@@ -75,7 +77,7 @@ def levels(first: Model, veto: Model, unseen: list[Take]) -> tuple[int, int]:
         for values in (alarm_levels(flagged, data.recording), flagged)
     )
     assert veto.unit
-    return twice, max(once, twice + round(1 / veto.unit))  # At least one in log-odds apart.
+    return twice, max(once, twice + round(GROSS_MARGIN / veto.unit))
 
 
 def joined(first: Model, veto: Model, threshold: int, gross: int | None) -> Model:
