@@ -106,7 +106,10 @@ def test_correlator_and_iq_levels_give_the_same_features():
     (from_iq, iq), (from_taps, taps) = (
         judged(chunks) for chunks in (replayed(scenario, 2), stream(scenario, 2, Form.TAPS).chunks)
     )
-    assert from_iq.alarm.t_s == pytest.approx(from_taps.alarm.t_s, abs=1)
+    # From I/Q the orbits have not arrived yet, and with no directions `peak_power` alarms sooner.
+    doubts_s = [next(e.t_s for e in r.events if e.state == "suspect") for r in (from_iq, from_taps)]
+    assert doubts_s[0] == pytest.approx(doubts_s[1], abs=1)
+    assert attack.start_s < min(doubts_s) < from_iq.alarm.t_s <= from_taps.alarm.t_s
     tolerances = {
         "cn0_top_db": 0.7,
         "cn0_change_db": 0.7,
