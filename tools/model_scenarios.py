@@ -30,7 +30,7 @@ def attacks(series: int = 0) -> Iterator[Scenario]:
 def lifts_twice(scenario: Scenario) -> bool:
     """One of these lifts a few peaks. Two at once can lift as many as a takeover does.
 
-    Such scenarios are a sixth of the campaign's, and give nearly all of its false alarms.
+    Such scenarios are a sixth of the campaign's, and most of the highest scores with taps.
     """
     lifting = Multipath | Scintillation | Banking
     return sum(isinstance(event, lifting) for event in scenario.events) >= 2
